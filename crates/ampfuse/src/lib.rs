@@ -1,0 +1,63 @@
+//! A circuit breaker that is exact, fast, and says why it opened.
+//!
+//! A [`Breaker`] watches the calls to one upstream. When its [`Policy`] finds that too many fail, it opens and
+//! refuses calls at once. After a wait it lets a few probes through, and closes again if they succeed.
+//!
+//! ```
+//! use ampfuse::{Breaker, Error, Policy, Trip};
+//!
+//! let policy = Policy::builder().trip(Trip::consecutive(2)).build()?;
+//! let breaker = Breaker::new("payments", policy);
+//! let charge = || Err::<(), _>("connection refused");
+//!
+//! assert_eq!(breaker.call(charge), Err(Error::Failed("connection refused")));
+//! assert_eq!(breaker.call(charge), Err(Error::Failed("connection refused")));
+//! assert!(matches!(breaker.call(charge), Err(Error::Refused(_))));
+//!
+//! let why = breaker.snapshot().last_trip.unwrap();
+//! assert_eq!(why.to_string(), "2 calls failed in a row, and the threshold is 2.");
+//! # Ok::<(), ampfuse::PolicyError>(())
+//! ```
+//!
+//! A breaker needs no thread, task or runtime: its state follows from stored deadlines and a monotonic clock.
+//! Give it a [`ManualClock`] to test or simulate.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tracing` (default) | A `tracing` record for each [`Event`]. |
+//! | `tokio` | [`Breaker::call_async`] cancels a future at its timeout. |
+//! | `tower` | A layer that guards a tower service. Implies `tokio`. |
+//! | `serde` | [`Policy`] in the form that the sidecar's file uses. |
+
+mod breaker;
+mod clock;
+mod error;
+mod event;
+mod fast;
+mod guard;
+mod limits;
+mod machine;
+mod outcome;
+mod permit;
+mod policy;
+mod registry;
+mod retry;
+mod snapshot;
+mod sync;
+#[cfg(feature = "tower")]
+pub mod tower;
+
+pub use breaker::{Breaker, BreakerBuilder};
+pub use clock::ManualClock;
+pub use error::{Error, Reason, Refusal};
+pub use event::{Cause, Event, EventKind, Rule, Tripped};
+pub use guard::OrFallback;
+pub use limits::{LimitCause, LimitChange, LimitStep};
+pub use outcome::{Outcome, Verdict};
+pub use permit::Permit;
+pub use policy::*;
+pub use registry::Registry;
+pub use retry::{Retrier, Retries, Retry};
+pub use snapshot::{Calls, Force, Refusals, Snapshot, State, Transitions};

@@ -1,0 +1,149 @@
+//! What a guarded call returns when it has no value.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why a guarded call gave no value. The caller's own error keeps its type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error<E> {
+    /// The call was never made.
+    Refused(Refusal),
+    /// The call was cancelled after this long.
+    TimedOut(Duration),
+    /// The call was made, and returned this error.
+    Failed(E),
+}
+
+impl<E> Error<E> {
+    /// The refusal, if the call was never made.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// The caller's own error, if the call returned one.
+    pub fn into_inner(self) -> Option<E> {
+        match self {
+            Self::Failed(error) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl<E> From<Refusal> for Error<E> {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for Error<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: std::error::Error> std::error::Error for Error<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Failed(error) => error.source(),
+            _ => None,
+        }
+    }
+}
+
+/// Why a breaker would not admit a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It is open, or half-open with no probe to spare.
+    Open,
+    /// The concurrency limit is reached.
+    Limit,
+    /// It has just closed, and does not yet admit every call.
+    Ramp,
+}
+
+impl Reason {
+    /// The name in logs and metrics, such as `open`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Limit => "limit",
+            Self::Ramp => "ramp",
+        }
+    }
+}
+
+/// A refusal as the machine gives it, before it has the breaker's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Denial {
+    Open { retry_after: Option<Duration> },
+    Limit(u32),
+    Ramp,
+}
+
+impl Denial {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Open { .. } => Reason::Open,
+            Self::Limit(_) => Reason::Limit,
+            Self::Ramp => Reason::Ramp,
+        }
+    }
+}
+
+/// A call that a breaker would not admit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub(crate) breaker: Arc<str>,
+    pub(crate) denial: Denial,
+}
+
+impl Refusal {
+    /// The breaker's name.
+    pub fn breaker(&self) -> &str {
+        &self.breaker
+    }
+
+    /// Why it refused.
+    pub fn reason(&self) -> Reason {
+        self.denial.reason()
+    }
+
+    /// How long until a call may be admitted, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.denial {
+            Denial::Open { retry_after } => retry_after,
+            _ => None,
+        }
+    }
+
+    /// The concurrency limit, if that was the reason.
+    pub fn limit(&self) -> Option<u32> {
+        match self.denial {
+            Denial::Limit(limit) => Some(limit),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "breaker {:?} ", self.breaker)?;
+        match self.denial {
+            Denial::Open { retry_after: Some(wait) } => write!(f, "is open; retry in {wait:.1?}"),
+            Denial::Open { retry_after: None } => write!(f, "is open"),
+            Denial::Limit(limit) => write!(f, "is at its concurrency limit of {limit}"),
+            Denial::Ramp => write!(f, "has just closed, and is ramping up"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,1 @@
+//! The serde form of a policy.

@@ -1,0 +1,153 @@
+//! What a breaker shows of itself.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::{LimitChange, Outcome, Reason, Tripped};
+
+/// Whether a breaker lets calls through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    /// Calls pass.
+    Closed,
+    /// Calls are refused.
+    Open,
+    /// Only probes pass.
+    HalfOpen,
+}
+
+impl State {
+    /// The name in logs, metrics and the admin API, such as `half_open`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half_open",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// An operator's override of a breaker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Force {
+    /// [`State::Open`] or [`State::Closed`].
+    pub state: State,
+    /// The reason that was given.
+    pub reason: Arc<str>,
+    /// When it expires, if it does.
+    pub until: Option<SystemTime>,
+}
+
+/// A breaker at one moment, from [`Breaker::snapshot`](crate::Breaker::snapshot).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The breaker's name.
+    pub name: Arc<str>,
+    /// Its state, or the forced one while a force lasts.
+    pub state: State,
+    /// The force in effect.
+    pub forced: Option<Force>,
+    /// Calls that have ended, over its lifetime.
+    pub calls: Calls,
+    /// Calls that it refused, over its lifetime.
+    pub refused: Refusals,
+    /// How often it entered each state. Forces are not counted.
+    pub transitions: Transitions,
+    /// Permits that have not been dropped.
+    pub in_flight: u64,
+    /// The timeout as it stands.
+    pub timeout: Option<Duration>,
+    /// The concurrency limit as it stands.
+    pub concurrency_limit: Option<u32>,
+    /// The latest move of an adaptive timeout.
+    pub last_timeout_change: Option<LimitChange>,
+    /// The latest move of an adaptive concurrency limit.
+    pub last_concurrency_change: Option<LimitChange>,
+    /// The time left until the next probe, while it waits for one.
+    pub next_probe_in: Option<Duration>,
+    /// Why it last went from closed to open.
+    pub last_trip: Option<Tripped>,
+}
+
+/// Counts of calls, by [`Outcome`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Calls {
+    /// Calls that succeeded.
+    pub success: u64,
+    /// Calls that failed, other than by timing out.
+    pub failure: u64,
+    /// Calls that timed out.
+    pub timeout: u64,
+    /// Calls that said nothing about the upstream.
+    pub ignored: u64,
+}
+
+/// Counts of refusals, by [`Reason`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// Refused while open or half-open.
+    pub open: u64,
+    /// Refused at the concurrency limit.
+    pub limit: u64,
+    /// Held back by the ramp.
+    pub ramp: u64,
+}
+
+/// Counts of transitions, by the [`State`] entered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transitions {
+    /// Closings.
+    pub closed: u64,
+    /// Trips and reopenings.
+    pub open: u64,
+    /// Waits that ended.
+    pub half_open: u64,
+}
+
+impl Calls {
+    pub(crate) fn count(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Success => &mut self.success,
+            Outcome::Failure => &mut self.failure,
+            Outcome::Timeout => &mut self.timeout,
+            Outcome::Ignored => &mut self.ignored,
+        } += 1;
+    }
+}
+
+impl Refusals {
+    /// Refusals for any reason.
+    pub fn total(&self) -> u64 {
+        self.open + self.limit + self.ramp
+    }
+
+    pub(crate) fn count(&mut self, reason: Reason) {
+        *match reason {
+            Reason::Open => &mut self.open,
+            Reason::Limit => &mut self.limit,
+            Reason::Ramp => &mut self.ramp,
+        } += 1;
+    }
+}
+
+impl Transitions {
+    pub(crate) fn count(&mut self, to: State) {
+        *match to {
+            State::Closed => &mut self.closed,
+            State::Open => &mut self.open,
+            State::HalfOpen => &mut self.half_open,
+        } += 1;
+    }
+}

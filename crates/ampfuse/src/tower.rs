@@ -1,0 +1,1 @@
+//! Guards a tower service with a breaker.
