@@ -1,0 +1,4 @@
+//! The commands that do not serve.
+
+pub mod files;
+pub mod operate;

@@ -1,0 +1,1 @@
+//! Scripted upstreams, raw clients and child processes for tests and benchmarks.
