@@ -181,7 +181,7 @@ impl Breaker {
         let (successes, latest) = shared.stripes.successes();
         machine.absorb(successes - *absorbed, latest);
         *absorbed = successes;
-        machine.advance(shared.clock.now());
+        machine.advance(shared.clock.now(), || shared.stripes.admitted());
 
         let result = act(machine);
 

@@ -54,7 +54,7 @@ pub use clock::ManualClock;
 pub use error::{Error, Reason, Refusal};
 pub use event::{Cause, Event, EventKind, Rule, Tripped};
 pub use guard::OrFallback;
-pub use limits::{LimitCause, LimitChange, LimitStep};
+pub use limits::{LimitCause, LimitChange, LimitChanges, LimitStep};
 pub use outcome::{Outcome, Verdict};
 pub use permit::Permit;
 pub use policy::*;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::{LimitChange, Outcome, Reason, Tripped};
+use crate::{LimitChange, LimitChanges, Outcome, Reason, Tripped};
 
 /// Whether a breaker lets calls through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +68,8 @@ pub struct Snapshot {
     pub timeout: Option<Duration>,
     /// The concurrency limit as it stands.
     pub concurrency_limit: Option<u32>,
+    /// How often the adaptive limits have moved, over its lifetime.
+    pub limit_changes: LimitChanges,
     /// The latest move of an adaptive timeout.
     pub last_timeout_change: Option<LimitChange>,
     /// The latest move of an adaptive concurrency limit.

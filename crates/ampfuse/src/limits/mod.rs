@@ -1,61 +1,12 @@
 //! The timeout and the concurrency limit as they stand. The machine tells them of each call, and asks them the value.
 
-use std::fmt;
+mod change;
+
 use std::time::Duration;
 
+pub use self::change::{LimitCause, LimitChange, LimitChanges, LimitStep};
 use crate::clock::{Span, Tick};
-use crate::{Limit, Outcome, Policy, State};
-
-/// A move of an adaptive limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LimitChange {
-    /// Which limit moved, and how.
-    pub step: LimitStep,
-    /// Why.
-    pub cause: LimitCause,
-}
-
-/// A limit's value before and after a move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LimitStep {
-    /// The timeout moved.
-    Timeout {
-        /// The value before.
-        from: Duration,
-        /// The value now.
-        to: Duration,
-    },
-    /// The concurrency limit moved.
-    Concurrency {
-        /// The value before.
-        from: u32,
-        /// The value now.
-        to: u32,
-    },
-}
-
-/// Why an adaptive limit moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum LimitCause {
-    /// A new policy has other bounds.
-    Policy,
-}
-
-impl LimitCause {
-    /// The name in logs and metrics.
-    pub fn as_str(self) -> &'static str {
-        "policy"
-    }
-}
-
-impl fmt::Display for LimitChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}.", self.step, self.cause.as_str())
-    }
-}
+use crate::{Limit, Outcome, Policy};
 
 /// The time that one call is given.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +59,7 @@ impl Limits {
         Vec::new()
     }
 
-    pub fn advance(&mut self, _now: Tick, _state: State) -> Vec<LimitChange> {
+    pub fn advance(&mut self, _now: Tick, _in_flight: impl FnOnce() -> u64) -> Vec<LimitChange> {
         Vec::new()
     }
 
@@ -122,6 +73,10 @@ impl Limits {
 
     pub fn concurrency(&self) -> Option<u32> {
         self.concurrency.ceiling()
+    }
+
+    pub fn changes(&self) -> LimitChanges {
+        LimitChanges::default()
     }
 
     pub fn last_timeout_change(&self) -> Option<LimitChange> {

@@ -105,7 +105,7 @@ impl Machine {
             (Role::Probe(probe), _) if is_current => self.conclude_probe(now, probe, outcome, Cause::ProbesFailed),
             (_, Phase::Closed { rules, .. }) if may_vote => {
                 let own = (outcome != Outcome::Ignored && !ballot.is_held).then(|| rules.vote(now, vote));
-                let held = || (ballot.released > 0).then(|| rules.add_held_timeouts(now, ballot.released))?;
+                let held = || (ballot.released > 0).then(|| rules.add_held_timeouts(now, ballot.released, latency))?;
                 if let Some(finding) = own.flatten().or_else(held) {
                     self.trip(finding);
                 }

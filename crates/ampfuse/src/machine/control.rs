@@ -61,6 +61,7 @@ impl Machine {
             in_flight,
             timeout: self.limits.timeout().finite(),
             concurrency_limit: self.limits.concurrency(),
+            limit_changes: self.limits.changes(),
             last_timeout_change: self.limits.last_timeout_change(),
             last_concurrency_change: self.limits.last_concurrency_change(),
             next_probe_in: self.next_probe_in(self.now).filter(|_| self.force.is_none()).map(Span::duration),

@@ -94,7 +94,7 @@ impl Machine {
     }
 
     /// Brings the machine to `now`, making each transition at the moment when it was due.
-    pub fn advance(&mut self, now: Tick) {
+    pub fn advance(&mut self, now: Tick, in_flight: impl FnOnce() -> u64) {
         let now = self.now.max(now);
         self.now = now;
         if let Some(&(_, until)) = self.force.as_ref().filter(|(_, until)| *until <= now) {
@@ -115,7 +115,7 @@ impl Machine {
                 _ => break,
             }
         }
-        for change in self.limits.advance(now, self.phase.state()) {
+        for change in self.limits.advance(now, in_flight) {
             self.announce(now, EventKind::Limit(change));
         }
     }

@@ -71,8 +71,7 @@ impl Rules {
     }
 
     pub fn vote(&mut self, now: Tick, vote: Vote) -> Option<Finding> {
-        let is_slow = self.trip.slow.is_some_and(|slow| vote.latency > slow.longer_than.into());
-        let slow = self.slow.as_mut().map(|window| window.add(now, 1, is_slow));
+        let slow = self.add_latencies(now, 1, vote.latency);
         let finding = if vote.outcome.is_failure() {
             self.streak += 1;
             self.remember(vote.cause.or((vote.outcome == Outcome::Timeout).then_some("timeout".into())));
@@ -84,15 +83,26 @@ impl Rules {
             }
             None
         };
-        finding.or_else(|| self.slow(slow.filter(|_| is_slow)?))
+        finding.or_else(|| self.slow(slow?))
     }
 
-    /// Adds timeouts whose votes an adaptive timeout had held back.
+    /// Adds timeouts whose votes an adaptive timeout had held back, each as slow as the scout that released them.
     ///
-    /// They have lost their place among the other calls, so only the rate rule can use them.
-    pub fn add_held_timeouts(&mut self, now: Tick, calls: u32) -> Option<Finding> {
+    /// They have lost their place among the other calls, so they do not lengthen a streak.
+    pub fn add_held_timeouts(&mut self, now: Tick, calls: u32, latency: Span) -> Option<Finding> {
         (0..calls).take(CAUSES_KEPT).for_each(|_| self.remember(Some("timeout".into())));
-        self.rate(now, calls.into())
+        let slow = self.add_latencies(now, calls.into(), latency);
+        (0..calls)
+            .find_map(|_| self.failures(now))
+            .or_else(|| self.rate(now, calls.into()))
+            .or_else(|| self.slow(slow?))
+    }
+
+    /// Returns what the `slow` rule's window then holds, if these calls were slow.
+    fn add_latencies(&mut self, now: Tick, calls: u64, latency: Span) -> Option<Count> {
+        let is_slow = latency > self.trip.slow?.longer_than.into();
+        let count = self.slow.as_mut()?.add(now, calls, is_slow);
+        is_slow.then_some(count)
     }
 
     /// When successes begin to belong to another bucket.
