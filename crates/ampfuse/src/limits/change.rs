@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::clock::Span;
+
 /// A move of an adaptive limit. It displays as one sentence: what moved, and what was seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -11,7 +13,7 @@ pub struct LimitChange {
     pub step: LimitStep,
     /// Why.
     pub cause: LimitCause,
-    pub(super) evidence: String,
+    pub(super) evidence: Evidence,
 }
 
 /// A limit's value before and after a move.
@@ -87,6 +89,64 @@ impl fmt::Display for LimitChange {
         }?;
         write!(f, ", because {}.", self.evidence)
     }
+}
+
+/// What a controller saw. It becomes words only if someone reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Evidence {
+    NeedLonger(Span),
+    NeedLess(Span),
+    Idle,
+    Refusals { refusals: u64, latency: Span },
+    Queueing { latency: Span, baseline: Span },
+    Draining { latency: Span },
+    NoFaster { latency: Span },
+    Timeouts { timeouts: u64, calls: u64 },
+    Peak(u64),
+    NewBounds,
+}
+
+impl Evidence {
+    pub fn cause(self) -> LimitCause {
+        match self {
+            Self::NeedLonger(_) | Self::Queueing { .. } | Self::Draining { .. } => LimitCause::Slower,
+            Self::NeedLess(_) => LimitCause::Faster,
+            Self::Refusals { .. } | Self::NoFaster { .. } => LimitCause::Demand,
+            Self::Timeouts { .. } => LimitCause::Timeouts,
+            Self::Idle | Self::Peak(_) => LimitCause::Unused,
+            Self::NewBounds => LimitCause::Policy,
+        }
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |span| rounded(span).duration();
+        match *self {
+            Self::NeedLonger(usual) => write!(f, "nine calls in ten now need up to {:?}", shown(usual)),
+            Self::NeedLess(usual) => write!(f, "nine calls in ten now end within {:?}", shown(usual)),
+            Self::Idle => write!(f, "there has been no call for a long time"),
+            Self::Refusals { refusals, latency } => {
+                write!(f, "{refusals} calls met the limit while latency stayed flat at {:?}", shown(latency))
+            }
+            Self::Queueing { latency, baseline } => {
+                write!(f, "calls took {:?} on average, against a baseline of {:?}", shown(latency), shown(baseline))
+            }
+            Self::Draining { latency } => write!(f, "fewer calls at once brought latency down to {:?}", shown(latency)),
+            Self::NoFaster { latency } => {
+                write!(f, "fewer calls at once were no faster, so {:?} is the new baseline", shown(latency))
+            }
+            Self::Timeouts { timeouts, calls } => write!(f, "{timeouts} of {calls} calls timed out"),
+            Self::Peak(peak) => write!(f, "the calls in flight have lately peaked at about {peak}"),
+            Self::NewBounds => write!(f, "the new policy has other bounds"),
+        }
+    }
+}
+
+/// To three digits, which is as many as a reader wants.
+pub(super) fn rounded(span: Span) -> Span {
+    let unit = 10_u64.pow(span.0.max(100).ilog10() - 2);
+    Span(span.0.saturating_add(unit / 2) / unit * unit)
 }
 
 /// Counts of the adaptive limits' moves, by limit and cause.

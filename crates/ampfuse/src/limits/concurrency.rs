@@ -1,0 +1,162 @@
+//! The adaptive concurrency limit: as high as demand asks, while latency stays near its baseline.
+//!
+//! The hard part is the baseline. Latency that has risen is either our own queue, which a lower limit drains, or a
+//! slower upstream, which it does not. A baseline that drifted up with time would come to accept any queue, so this
+//! one rises only by experiment: when fewer calls in flight turn out to be no faster.
+
+use super::change::Evidence;
+use super::dial::{Aim, Controller, Dial};
+use super::round::{Finding, Reading, Round};
+use super::{LimitStep, Sample};
+use crate::clock::{Span, Tick};
+use crate::{Adaptive, Outcome};
+
+/// Up to this many times the baseline, latency is flat and refusals raise the limit.
+const FLAT: f64 = 1.25;
+/// Beyond this many times the baseline, the limit is lowered.
+const CONGESTED: f64 = 1.5;
+/// Between the two the limit holds, for this many rounds with refusals. Then it is lowered, to test the baseline.
+const PATIENCE: u32 = 50;
+const BACK_OFF: f64 = 2.0 / 3.0;
+/// Latencies within this ratio of each other are alike.
+const ALIKE: f64 = 1.12;
+/// An experiment needs the calls in flight to have fallen to this share.
+const LIGHTER: f64 = 0.75;
+/// One refusal is luck.
+const FEWEST_REFUSALS: u64 = 2;
+/// A rise is measured again after at most this many steps.
+const MOST_STEPS_UP: u64 = 3;
+/// The limit stays within this many times the peak of demand, which fades by a share at each beat.
+const SPARE: f64 = 1.5;
+const PEAK_FADE: f64 = 0.98;
+/// No wait for a latency to pass is longer than this many beats.
+const LONGEST_WAIT: u64 = 100;
+
+#[derive(Debug, Default)]
+pub(super) struct Concurrency {
+    round: Round,
+    baseline: Option<Span>,
+    /// The move under way, and how long its effect will then take to show.
+    moving: Option<(Aim, Span)>,
+    /// Rounds in a row in which latency was not flat and the limit mattered.
+    strained: u32,
+    /// While the limit is being lowered: a reading to compare later ones with, and the limit that it was taken at.
+    descent: Option<(Reading, u64)>,
+    peak: f64,
+}
+
+impl Concurrency {
+    pub fn note_admission(&mut self, now: Tick, in_flight: u64) {
+        self.peak = self.peak.max(in_flight as f64);
+        self.round.note_admission(now, in_flight);
+    }
+
+    pub fn note_refusal(&mut self, now: Tick, dial: &Dial) {
+        // Refused calls are demand too, or a rise that one burst earned would be gone before the next.
+        self.peak = self.peak.max((self.peak + 1.0).min(2.0 * dial.value() as f64));
+        self.round.note_refusal(now);
+    }
+
+    pub fn observe(&mut self, now: Tick, &Sample { outcome, latency, .. }: &Sample) {
+        match outcome {
+            Outcome::Timeout => self.round.note_timeout(now, latency),
+            Outcome::Success => self.round.note_answer(now, latency),
+            // A quick failure or cancel must not pass for a quick upstream, but a slow one does show a slow upstream.
+            _ if self.baseline.is_some_and(|baseline| latency > baseline) => self.round.note_answer(now, latency),
+            _ => {}
+        }
+    }
+
+    fn decide(&mut self, finding: Finding, dial: &Dial) -> Option<(Aim, Span)> {
+        match finding {
+            Finding::Timeouts { timeouts, calls, longest } => {
+                (self.strained, self.descent) = (0, None);
+                let served = 1.0 - timeouts as f64 / calls as f64;
+                Some((lower(dial, served.max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
+            }
+            Finding::Latency(reading) => Some((self.weigh(reading, dial)?, reading.latency)),
+        }
+    }
+
+    fn weigh(&mut self, reading: Reading, dial: &Dial) -> Option<Aim> {
+        let (latency, baseline) = (reading.latency, *self.baseline.get_or_insert(reading.latency));
+        let (ratio, is_wanted) = (reading.at_least().0 as f64 / baseline.0 as f64, reading.refusals >= FEWEST_REFUSALS);
+        let (descent, slower) = (self.descent.take(), Evidence::Queueing { latency, baseline });
+
+        if reading.at_most().times(ALIKE) < baseline {
+            // The baseline was too high. If lowering the limit showed that, there may be more of a queue to drain.
+            (self.baseline, self.strained) = (Some(reading.at_most()), 0);
+            self.descent = descent.map(|_| (reading, dial.value()));
+            return descent.map(|_| lower(dial, BACK_OFF, Evidence::Draining { latency }));
+        }
+        if ratio <= FLAT {
+            (self.baseline, self.strained) = (Some(Span(baseline.0.midpoint(baseline.min(reading.at_most()).0))), 0);
+            return is_wanted.then(|| raise(dial, ratio, Evidence::Refusals { refusals: reading.refusals, latency }));
+        }
+
+        let descent = descent.filter(|(before, _)| are_alike(before.latency, latency));
+        let in_vain = descent.filter(|(before, _)| reading.load <= before.load * LIGHTER);
+        if in_vain.is_some() || dial.value() == dial.bounds.min {
+            (self.baseline, self.strained) = (Some(latency), 0);
+            return in_vain.map(|(_, value)| Aim { value, evidence: Evidence::NoFaster { latency } });
+        }
+        self.strained += u32::from(is_wanted || ratio > CONGESTED);
+        if ratio <= CONGESTED && self.strained < PATIENCE {
+            return None;
+        }
+        // The first slow round may have caught latency on its way up, so nothing is compared with it.
+        self.descent = descent.or((self.strained > 1).then_some((reading, dial.value())));
+        Some(lower(dial, BACK_OFF, slower))
+    }
+}
+
+/// By so much that latency would still be flat if every added call only queued.
+fn raise(dial: &Dial, ratio: f64, evidence: Evidence) -> Aim {
+    let value = (dial.value() as f64 * FLAT / ratio.max(1.0)).ceil() as u64;
+    Aim { value: value.min(dial.value() + dial.reach(MOST_STEPS_UP)), evidence }
+}
+
+fn lower(dial: &Dial, share: f64, evidence: Evidence) -> Aim {
+    Aim { value: (dial.value() as f64 * share) as u64, evidence }
+}
+
+fn are_alike(one: Span, other: Span) -> bool {
+    one.max(other) <= one.min(other).times(ALIKE)
+}
+
+impl Controller for Concurrency {
+    type Unit = u32;
+
+    fn number(value: u32) -> u64 {
+        value.into()
+    }
+
+    fn stride(range: &Adaptive<u32>) -> u32 {
+        range.stride()
+    }
+
+    fn describe(from: u64, to: u64) -> LimitStep {
+        LimitStep::Concurrency { from: from as u32, to: to as u32 }
+    }
+
+    fn aim(&mut self, now: Tick, dial: &Dial, beats: u64, in_flight: impl FnOnce() -> u64) -> Option<Aim> {
+        let longest_wait = dial.beats(LONGEST_WAIT);
+        self.peak = (self.peak * PEAK_FADE.powf(beats as f64)).max(in_flight() as f64);
+        let useful = (self.peak * SPARE).ceil() as u64;
+        let unused = Aim { value: useful, evidence: Evidence::Peak(self.peak.ceil() as u64) };
+
+        let next = self.moving.take().or_else(|| {
+            let finding = self.round.conclude(now, longest_wait)?;
+            self.decide(finding, dial)
+        });
+        let Some((mut aim, lag)) = next else { return (useful < dial.value()).then_some(unused) };
+        if useful < aim.value {
+            aim = if useful < dial.value() { unused } else { Aim { value: useful, ..aim } };
+        }
+        if dial.clamp(aim.value).abs_diff(dial.value()) > dial.reach(beats) {
+            self.moving = Some((aim, lag));
+        }
+        self.round.restart(now + lag.min(longest_wait));
+        Some(aim)
+    }
+}
