@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use ampfuse::{Breaker, EventKind, Policy, Registry, State};
 use arc_swap::ArcSwap;
@@ -20,6 +21,9 @@ pub struct Watched {
     pub breaker: Breaker,
     pub meters: Meters,
     pub openings: Arc<Openings>,
+    pub created: SystemTime,
+    /// The most short circuits that the metrics have put down to the base graph.
+    pub unflagged_refusals: AtomicU64,
 }
 
 /// Tells the proxy that a breaker has opened.
@@ -92,28 +96,41 @@ impl Breakers {
 
     /// Sorted by name.
     pub fn all(&self) -> Vec<Arc<Watched>> {
-        let mut all: Vec<_> = self.configured.load().values().cloned().collect();
-        all.extend(self.unlisted.values().into_iter().map(|entry| entry.0));
+        let mut all = self.unsorted();
         all.sort_by(|a, b| a.breaker.name().cmp(b.breaker.name()));
         all
+    }
+
+    /// A breaker sees that a wait or a force has ended only when asked. This asks them all, so that it is announced.
+    pub fn notice_deadlines(&self) {
+        for watched in self.unsorted() {
+            watched.breaker.state();
+        }
     }
 
     pub fn unguarded_calls(&self) -> u64 {
         self.unguarded.load(Relaxed)
     }
 
+    fn unsorted(&self) -> Vec<Arc<Watched>> {
+        let unlisted = self.unlisted.values().into_iter().map(|entry| entry.0);
+        self.configured.load().values().cloned().chain(unlisted).collect()
+    }
+
     fn make(&self, name: &str, policy: &Policy) -> Arc<Watched> {
         let openings = Arc::<Openings>::default();
         let (events, signal) = (self.events.clone(), openings.clone());
         let listener = move |_: &Breaker, event: &ampfuse::Event| {
-            if let EventKind::Transition { to: State::Open, .. } | EventKind::Force { to: State::Open, .. } = event.kind {
+            if let EventKind::Transition { to: State::Open, .. } | EventKind::Force { to: State::Open, .. } = event.kind
+            {
                 signal.count.fetch_add(1, Relaxed);
                 signal.notify.notify_waiters();
             }
             events.publish(event);
         };
         let breaker = Breaker::builder(name).policy(policy.clone()).on_event(listener).build();
-        Arc::new(Watched { breaker, meters: Meters::new(self.workers), openings })
+        let (meters, created) = (Meters::new(self.workers), SystemTime::now());
+        Arc::new(Watched { breaker, meters, openings, created, unflagged_refusals: 0.into() })
     }
 }
 

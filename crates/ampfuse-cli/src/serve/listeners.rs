@@ -1,0 +1,67 @@
+//! The addresses that were bound at start-up, which no reload can move.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::bail;
+
+use crate::config::Config;
+
+/// How a client on this machine reaches a listener.
+pub fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{address}")
+}
+
+/// As the configuration had them, so a port may be 0.
+#[derive(Clone, Debug)]
+pub struct Listeners {
+    pub proxy: SocketAddr,
+    admin: Option<SocketAddr>,
+    metrics: Option<SocketAddr>,
+    own_ports: BTreeMap<String, SocketAddr>,
+}
+
+impl Listeners {
+    pub fn of(config: &Config) -> Self {
+        let own_ports = config.upstreams.iter().filter_map(|(name, upstream)| Some((name.clone(), upstream.listen?)));
+        Self {
+            proxy: config.listen,
+            admin: config.admin,
+            metrics: config.metrics.listen,
+            own_ports: own_ports.collect(),
+        }
+    }
+
+    /// A warning for each address that `wanted` has otherwise.
+    pub fn differences(&self, wanted: &Self) -> Vec<String> {
+        let mut keys = vec![
+            ("listen".to_owned(), Some(self.proxy), Some(wanted.proxy)),
+            ("admin".to_owned(), self.admin, wanted.admin),
+            ("metrics.listen".to_owned(), self.metrics, wanted.metrics),
+        ];
+        for name in self.own_ports.keys().chain(wanted.own_ports.keys()).collect::<BTreeSet<_>>() {
+            let port = |listeners: &Self| listeners.own_ports.get(name).copied();
+            keys.push((format!("upstreams.{name}.listen"), port(self), port(wanted)));
+        }
+        let show = |address: Option<SocketAddr>| address.map_or("off".to_owned(), |address| address.to_string());
+        let warn = |(key, is, wanted)| format!("Changing {key} from {} to {} needs a restart.", show(is), show(wanted));
+        keys.into_iter().filter(|(_, is, wanted)| is != wanted).map(warn).collect()
+    }
+
+    /// Gives `config` these addresses, unless that would leave the admin API open to the network.
+    pub fn impose(&self, config: &mut Config) -> anyhow::Result<()> {
+        if let Some(admin) = self.admin.filter(|admin| !admin.ip().to_canonical().is_loopback())
+            && config.admin_token.is_none()
+        {
+            bail!("admin_token is required for as long as the admin API is on {admin}, which is until a restart");
+        }
+        (config.listen, config.admin, config.metrics.listen) = (self.proxy, self.admin, self.metrics);
+        for (name, upstream) in &mut config.upstreams {
+            upstream.listen = self.own_ports.get(name).copied().filter(|_| upstream.url.is_some());
+        }
+        Ok(())
+    }
+}
