@@ -1,0 +1,71 @@
+//! One request, from its head to its answer.
+
+use std::convert::Infallible;
+
+use http::{HeaderValue, Method, Request, Response, Version, header};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use super::caller::{Busy, Caller, LastRequest};
+use crate::proxy::message::{Outbound, Reply};
+use crate::proxy::route::{Routes, Target};
+use crate::proxy::tunnel::{End, Tunnel};
+use crate::proxy::{answer, fault::Fault, guard};
+
+/// Takes the request apart at once, so that the future holds it only once.
+pub fn respond(
+    busy: Busy,
+    mut request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Reply>, Infallible>> {
+    let is_connect = request.method() == Method::CONNECT;
+    let upgrade = (is_connect && request.version() == Version::HTTP_2).then(|| hyper::upgrade::on(&mut request));
+    let mut request = Outbound::new(request);
+    async move {
+        let caller = busy.caller();
+        let routes = caller.worker.shared.routes.load_full();
+        let mut response = match find(caller, &routes, &mut request) {
+            Ok(target) => {
+                caller.last.set(last_request(&request, Some(&target)));
+                guard::serve(&caller.worker, &routes, &target, &mut request).await
+            }
+            Err(fault) => {
+                caller.last.set(last_request(&request, None));
+                answer::fault(&fault, None, request.dialect())
+            }
+        };
+
+        if let Some(tunnel) = response.body_mut().take_tunnel() {
+            match upgrade {
+                Some(upgrade) => drop(tokio::task::spawn_local(tunnel_on_stream(tunnel, upgrade, Busy::new(caller)))),
+                None => caller.tunnel.set(Some(tunnel)),
+            }
+        } else {
+            let can_go_on = !is_connect && (response.body().is_relayed() || request.discard_body());
+            if !can_go_on && request.version != Version::HTTP_2 {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+        }
+        response.body_mut().busy = Some(busy);
+        Ok(response)
+    }
+}
+
+fn find<'r>(caller: &Caller, routes: &'r Routes, request: &mut Outbound) -> Result<Target<'r>, Fault> {
+    request.leave_hop()?;
+    routes.find(&caller.worker.shared, &caller.door, request)
+}
+
+fn last_request(request: &Outbound, target: Option<&Target<'_>>) -> LastRequest {
+    LastRequest {
+        may_send_more: request.body.is_some() || request.method == Method::CONNECT,
+        is_http10: request.version == Version::HTTP_10,
+        idle_timeout: target.and_then(|target| target.upstream.idle_timeout),
+    }
+}
+
+async fn tunnel_on_stream(tunnel: Box<Tunnel>, upgrade: OnUpgrade, _busy: Busy) {
+    if let Ok(stream) = upgrade.await {
+        tunnel.run(End::other(TokioIo::new(stream), bytes::Bytes::new())).await;
+    }
+}

@@ -1,0 +1,53 @@
+//! A caller's socket as hyper's HTTP/1 server sees it.
+
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::caller::Caller;
+
+/// It has no vectored writes, so hyper joins a head and its body in one buffer, which is cheaper for small ones.
+pub struct Socket {
+    pub stream: TcpStream,
+    pub caller: Rc<Caller>,
+    /// hyper has answered a head that it could not parse. Its bare status was held back, so that we can give the cause.
+    pub was_rejected: bool,
+}
+
+impl AsyncRead for Socket {
+    #[inline]
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Socket {
+    #[inline]
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        if !self.caller.is_owed.get() {
+            self.was_rejected = true;
+            return Poll::Ready(Ok(buf.len()));
+        }
+        let written = Pin::new(&mut self.stream).poll_write(cx, buf);
+        let stalled = &self.caller.stalled;
+        stalled.set(written.is_pending().then(|| stalled.get().unwrap_or(Duration::ZERO)));
+        written
+    }
+
+    /// hyper flushes once its own buffer is empty.
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.caller.is_owed.set(self.caller.has_calls());
+        Poll::Ready(Ok(()))
+    }
+
+    /// The socket outlives hyper's use of it: it may go on as a tunnel or as HTTP/2.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,28 @@
+//! Requests and responses in transit: their fields, and bodies that stream in bounded memory.
+
+mod fields;
+mod kept;
+mod outbound;
+mod reply;
+mod upload;
+
+pub use self::fields::{basic_credentials, media_type, relay_response};
+pub use self::kept::{Kept, MAX_KEPT};
+pub use self::outbound::{Form, Outbound};
+pub use self::reply::Reply;
+pub use self::upload::{Source, Upload};
+
+/// The limit on a head, in either direction.
+pub const MAX_HEAD: usize = 64 << 10;
+/// What hyper may buffer for one connection or stream, in each direction.
+pub const MAX_BUFFER: usize = 128 << 10;
+
+/// Runs hyper's HTTP/2 tasks on the worker that owns their connection.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalExecutor;
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}

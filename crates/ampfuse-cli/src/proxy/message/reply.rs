@@ -1,0 +1,90 @@
+//! The body of whatever goes back to a caller.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+
+use crate::proxy::fault::Fault;
+use crate::proxy::guard::Download;
+use crate::proxy::listen::Busy;
+use crate::proxy::tunnel::Tunnel;
+
+pub struct Reply {
+    content: Content,
+    pub busy: Option<Busy>,
+}
+
+enum Content {
+    Whole(Bytes),
+    Relayed(Box<Download>),
+    /// No body: the connection itself carries on.
+    Tunnel(Box<Tunnel>),
+}
+
+impl Reply {
+    pub fn whole(body: Bytes) -> Self {
+        Self { content: Content::Whole(body), busy: None }
+    }
+
+    pub fn relayed(download: Box<Download>) -> Self {
+        Self { content: Content::Relayed(download), busy: None }
+    }
+
+    pub fn tunnel(tunnel: Tunnel) -> Self {
+        Self { content: Content::Tunnel(tunnel.into()), busy: None }
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        matches!(self.content, Content::Relayed(_))
+    }
+
+    /// Gives up the concurrency slot of an answer that is only being kept in reserve.
+    pub fn vacate(&mut self) {
+        if let Content::Relayed(download) = &mut self.content {
+            download.vacate();
+        }
+    }
+
+    pub fn take_tunnel(&mut self) -> Option<Box<Tunnel>> {
+        match std::mem::replace(&mut self.content, Content::Whole(Bytes::new())) {
+            Content::Tunnel(tunnel) => Some(tunnel),
+            other => {
+                self.content = other;
+                None
+            }
+        }
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Fault;
+
+    #[inline]
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        match &mut self.content {
+            Content::Relayed(download) => download.poll_frame(cx),
+            Content::Whole(body) if !body.is_empty() => Poll::Ready(Some(Ok(Frame::data(std::mem::take(body))))),
+            _ => Poll::Ready(None),
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.content {
+            Content::Relayed(download) => download.has_ended(),
+            Content::Whole(body) => body.is_empty(),
+            Content::Tunnel(_) => true,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.content {
+            Content::Relayed(download) => download.size_hint(),
+            Content::Whole(body) => SizeHint::with_exact(body.len() as u64),
+            Content::Tunnel(_) => SizeHint::with_exact(0),
+        }
+    }
+}
