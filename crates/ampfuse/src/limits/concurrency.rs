@@ -15,8 +15,8 @@ use crate::{Adaptive, Outcome};
 const FLAT: f64 = 1.25;
 /// Beyond this many times the baseline, the limit is lowered.
 const CONGESTED: f64 = 1.5;
-/// Between the two the limit holds, for this many rounds with refusals. Then it is lowered, to test the baseline.
-const PATIENCE: u32 = 50;
+/// After this many beats of refusals with latency above the baseline, the limit is lowered to test the baseline.
+const PATIENCE: u64 = 50;
 const BACK_OFF: f64 = 2.0 / 3.0;
 /// Latencies within this ratio of each other are alike.
 const ALIKE: f64 = 1.12;
@@ -32,16 +32,24 @@ const PEAK_FADE: f64 = 0.98;
 /// No wait for a latency to pass is longer than this many beats.
 const LONGEST_WAIT: u64 = 100;
 
+/// The limit is being lowered until latency is back at the baseline, or is found not to depend on it.
+#[derive(Debug)]
+enum Descent {
+    /// The round that began it may have caught latency on its way up, so nothing is compared with that.
+    Begun,
+    /// The first of the rounds whose latency has been alike, and the limit that it had.
+    From(Reading, u64),
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Concurrency {
     round: Round,
     baseline: Option<Span>,
     /// The move under way, and how long its effect will then take to show.
     moving: Option<(Aim, Span)>,
-    /// Rounds in a row in which latency was not flat and the limit mattered.
-    strained: u32,
-    /// While the limit is being lowered: a reading to compare later ones with, and the limit that it was taken at.
-    descent: Option<(Reading, u64)>,
+    /// Since when calls have been refused with latency above the baseline.
+    strained_since: Option<Tick>,
+    descent: Option<Descent>,
     peak: f64,
 }
 
@@ -67,57 +75,72 @@ impl Concurrency {
         }
     }
 
-    fn decide(&mut self, finding: Finding, dial: &Dial) -> Option<(Aim, Span)> {
+    fn decide(&mut self, now: Tick, dial: &Dial, finding: Finding) -> Option<(Aim, Span)> {
         match finding {
             Finding::Timeouts { timeouts, calls, longest } => {
-                (self.strained, self.descent) = (0, None);
+                (self.strained_since, self.descent) = (None, None);
                 let served = 1.0 - timeouts as f64 / calls as f64;
                 Some((lower(dial, served.max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
             }
-            Finding::Latency(reading) => Some((self.weigh(reading, dial)?, reading.latency)),
+            Finding::Latency(reading) => Some((self.weigh(now, dial, reading)?, reading.latency)),
         }
     }
 
-    fn weigh(&mut self, reading: Reading, dial: &Dial) -> Option<Aim> {
+    fn weigh(&mut self, now: Tick, dial: &Dial, reading: Reading) -> Option<Aim> {
         let (latency, baseline) = (reading.latency, *self.baseline.get_or_insert(reading.latency));
-        let (ratio, is_wanted) = (reading.at_least().0 as f64 / baseline.0 as f64, reading.refusals >= FEWEST_REFUSALS);
-        let (descent, slower) = (self.descent.take(), Evidence::Queueing { latency, baseline });
+        let ratio = reading.at_least().0 as f64 / baseline.0 as f64;
+        let (descent, strained_since) = (self.descent.take(), self.strained_since.take());
 
         if reading.at_most().times(ALIKE) < baseline {
-            // The baseline was too high. If lowering the limit showed that, there may be more of a queue to drain.
-            (self.baseline, self.strained) = (Some(reading.at_most()), 0);
-            self.descent = descent.map(|_| (reading, dial.value()));
-            return descent.map(|_| lower(dial, BACK_OFF, Evidence::Draining { latency }));
+            // The baseline was too high. If a descent showed that, there may be more of a queue to drain.
+            self.baseline = Some(reading.at_most());
+            self.descent = Some(descent.map(|_| Descent::From(reading, dial.value()))?);
+            return Some(lower(dial, BACK_OFF, Evidence::Draining { latency }));
         }
-        if ratio <= FLAT {
-            (self.baseline, self.strained) = (Some(Span(baseline.0.midpoint(baseline.min(reading.at_most()).0))), 0);
-            return is_wanted.then(|| raise(dial, ratio, Evidence::Refusals { refusals: reading.refusals, latency }));
+        if ratio <= ALIKE {
+            self.baseline = Some(Span(baseline.0.midpoint(baseline.min(reading.at_most()).0)));
+            return raise(dial, &reading, ratio);
+        }
+        if let Some(Descent::From(before, limit)) = descent
+            && is_no_faster(&before, &reading)
+        {
+            self.baseline = Some(latency);
+            return Some(Aim { value: limit, evidence: Evidence::NoFaster { latency } });
+        }
+        if dial.value() == dial.bounds.min {
+            self.baseline = Some(latency);
+            return raise(dial, &reading, 1.0);
         }
 
-        let descent = descent.filter(|(before, _)| are_alike(before.latency, latency));
-        let in_vain = descent.filter(|(before, _)| reading.load <= before.load * LIGHTER);
-        if in_vain.is_some() || dial.value() == dial.bounds.min {
-            (self.baseline, self.strained) = (Some(latency), 0);
-            return in_vain.map(|(_, value)| Aim { value, evidence: Evidence::NoFaster { latency } });
-        }
-        self.strained += u32::from(is_wanted || ratio > CONGESTED);
-        if ratio <= CONGESTED && self.strained < PATIENCE {
-            return None;
-        }
-        // The first slow round may have caught latency on its way up, so nothing is compared with it.
-        self.descent = descent.or((self.strained > 1).then_some((reading, dial.value())));
-        Some(lower(dial, BACK_OFF, slower))
+        self.strained_since = (reading.refusals >= FEWEST_REFUSALS).then(|| strained_since.unwrap_or(now));
+        let is_test_due = self.strained_since.is_some_and(|since| now - since >= dial.beats(PATIENCE));
+        self.descent = Some(match descent {
+            Some(from @ Descent::From(before, _)) if are_alike(before.latency, latency) => from,
+            None if ratio > CONGESTED => Descent::Begun,
+            None if !is_test_due => return raise(dial, &reading, ratio),
+            _ => Descent::From(reading, dial.value()),
+        });
+        Some(lower(dial, BACK_OFF, Evidence::Queueing { latency, baseline }))
     }
 }
 
-/// By so much that latency would still be flat if every added call only queued.
-fn raise(dial: &Dial, ratio: f64, evidence: Evidence) -> Aim {
+/// If calls were refused, by so much that latency would still be flat if every added call only queued.
+fn raise(dial: &Dial, &Reading { refusals, latency, .. }: &Reading, ratio: f64) -> Option<Aim> {
     let value = (dial.value() as f64 * FLAT / ratio.max(1.0)).ceil() as u64;
-    Aim { value: value.min(dial.value() + dial.reach(MOST_STEPS_UP)), evidence }
+    let value = value.min(dial.value() + dial.reach(MOST_STEPS_UP));
+    (refusals >= FEWEST_REFUSALS && ratio < FLAT)
+        .then_some(Aim { value, evidence: Evidence::Refusals { refusals, latency } })
 }
 
 fn lower(dial: &Dial, share: f64, evidence: Evidence) -> Aim {
     Aim { value: (dial.value() as f64 * share) as u64, evidence }
+}
+
+/// A queue keeps its throughput and loses latency as it drains. An upstream that is merely slow does the opposite.
+fn is_no_faster(before: &Reading, after: &Reading) -> bool {
+    after.load <= before.load * LIGHTER
+        && after.throughput * ALIKE <= before.throughput
+        && are_alike(before.latency, after.latency)
 }
 
 fn are_alike(one: Span, other: Span) -> bool {
@@ -147,7 +170,7 @@ impl Controller for Concurrency {
 
         let next = self.moving.take().or_else(|| {
             let finding = self.round.conclude(now, longest_wait)?;
-            self.decide(finding, dial)
+            self.decide(now, dial, finding)
         });
         let Some((mut aim, lag)) = next else { return (useful < dial.value()).then_some(unused) };
         if useful < aim.value {

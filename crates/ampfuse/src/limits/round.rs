@@ -5,11 +5,11 @@ use crate::clock::{Span, Tick};
 const FEWEST_CALLS: u64 = 10;
 const MOST_CALLS: u64 = 400;
 /// A round goes on until its mean latency is known to this share, so erratic latencies make for long rounds.
-const PRECISION: f64 = 0.05;
+const PRECISION: f64 = 0.07;
 /// The weight of the latest round in the spread that the next one expects.
 const SPREAD_WEIGHT: f64 = 0.2;
-/// More than one call in this many must time out, and enough of them that it is no accident.
-const TIMEOUTS_ONE_IN: u64 = 10;
+/// More than this share of calls must time out, and by enough that it is no accident.
+const TOO_MANY_TIMEOUTS: f64 = 0.1;
 const FEWEST_TIMEOUTS: u64 = 5;
 
 #[derive(Debug, Default)]
@@ -40,6 +40,8 @@ pub(super) struct Reading {
     error: f64,
     /// The mean number of calls in flight.
     pub load: f64,
+    /// Answers a second.
+    pub throughput: f64,
     pub refusals: u64,
 }
 
@@ -48,8 +50,9 @@ impl Reading {
         self.latency.times(1.0 - self.error)
     }
 
+    /// Wider than `at_least`, because the baseline keeps the luckiest of these.
     pub fn at_most(&self) -> Span {
-        self.latency.times(1.0 + self.error)
+        self.latency.times(1.0 + 2.0 * self.error)
     }
 }
 
@@ -89,12 +92,11 @@ impl Round {
     /// Ends the round if it has seen enough, and lasted for one latency or for `long_enough`.
     pub fn conclude(&mut self, now: Tick, long_enough: Span) -> Option<Finding> {
         let (timeouts, calls) = (self.timeouts, self.timeouts + self.answers);
-        let finding = if timeouts * TIMEOUTS_ONE_IN > calls {
-            (timeouts >= FEWEST_TIMEOUTS).then_some(Finding::Timeouts {
-                timeouts,
-                calls,
-                longest: self.longest_timeout,
-            })
+        let tolerated = calls as f64 * TOO_MANY_TIMEOUTS;
+        let finding = if timeouts as f64 > tolerated {
+            let is_sure = timeouts as f64 > tolerated + 2.0 * tolerated.sqrt() || calls >= MOST_CALLS;
+            let finding = Finding::Timeouts { timeouts, calls, longest: self.longest_timeout };
+            (is_sure && timeouts >= FEWEST_TIMEOUTS).then_some(finding)
         } else {
             self.read(now, long_enough).map(Finding::Latency)
         };
@@ -114,6 +116,7 @@ impl Round {
         }
         self.expected_spread += SPREAD_WEIGHT * (spread - self.expected_spread);
         let load = self.sum_in_flight as f64 / self.admissions.max(1) as f64;
-        Some(Reading { latency, error, load, refusals: self.refusals })
+        let throughput = answers / (now - self.begins).duration().as_secs_f64();
+        Some(Reading { latency, error, load, throughput, refusals: self.refusals })
     }
 }

@@ -61,7 +61,7 @@ impl Timeout {
             }
             Outcome::Timeout if is_scout => {
                 self.note_timeout(now);
-                self.note_dead_scout(now)
+                self.note_dead_scout(now, may_vote)
             }
             Outcome::Timeout if latency >= grant.timeout.times(CUT_FROM) => {
                 self.note_timeout(now);
@@ -69,7 +69,7 @@ impl Timeout {
                 self.held.get_or_insert_with(|| Window::new(horizon)).add(now, may_vote.into(), true);
                 Ballot { is_held: true, released: 0 }
             }
-            Outcome::Failure if is_scout && overran => self.note_dead_scout(now),
+            Outcome::Failure if is_scout && overran => self.note_dead_scout(now, may_vote),
             // How long it takes to fail says nothing of how long it takes to succeed.
             _ => Ballot::default(),
         }
@@ -84,9 +84,10 @@ impl Timeout {
         self.scouts.note_timeout();
     }
 
-    fn note_dead_scout(&mut self, now: Tick) -> Ballot {
+    fn note_dead_scout(&mut self, now: Tick, may_vote: bool) -> Ballot {
         self.scouts.note_overrun(None);
-        let released = self.held.take_if(|_| self.scouts.are_dead()).map_or(0, |mut held| held.add(now, 0, true).bad);
+        let released =
+            self.held.take_if(|_| may_vote && self.scouts.are_dead()).map_or(0, |mut held| held.add(now, 0, true).bad);
         Ballot { is_held: false, released: released.try_into().unwrap_or(u32::MAX) }
     }
 
