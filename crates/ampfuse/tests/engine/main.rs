@@ -1,0 +1,21 @@
+//! The engine on a manual clock: every rule of the policy, and every way in which breakers are known to go wrong.
+
+#![expect(clippy::unwrap_used, reason = "the helpers are test code too")]
+
+mod adaptive;
+mod bounds;
+mod control;
+mod cosmo;
+mod events;
+mod hangs;
+mod limits;
+mod model;
+mod observe;
+mod permits;
+mod probes;
+mod reference;
+mod retries;
+mod rig;
+mod trips;
+mod validation;
+mod waits;
