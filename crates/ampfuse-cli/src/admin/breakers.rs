@@ -1,0 +1,107 @@
+//! Reading breakers, and forcing, releasing and resetting them.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request, State};
+use http::StatusCode;
+use http::request::Parts;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::error::ApiError;
+use super::view::{BreakerView, ForceOrder, ForcedState, Viewer};
+use crate::state::{Events, Sidecar, Watched};
+
+const MAX_BODY: usize = 64 * 1024;
+
+pub async fn list(State(sidecar): State<Arc<Sidecar>>) -> Json<Vec<BreakerView>> {
+    let config = sidecar.config.load();
+    let viewer = Viewer::new(&config);
+    Json(sidecar.breakers.all().iter().map(|watched| viewer.view(watched)).collect())
+}
+
+pub async fn show(target: Target) -> Json<BreakerView> {
+    target.view()
+}
+
+pub async fn force(target: Target, Body(order): Body<ForceOrder>) -> Result<Json<BreakerView>, ApiError> {
+    let lasting = order.lasting().map_err(|why| ApiError::bad_request(format!("The body's \"for\" is bad: {why}.")))?;
+    match order.state {
+        ForcedState::Open => target.watched.breaker.force_open(order.reason, lasting),
+        ForcedState::Closed => target.watched.breaker.force_closed(order.reason, lasting),
+    }
+    Ok(target.view())
+}
+
+pub async fn release(target: Target, Body(note): Body<Note>) -> Json<BreakerView> {
+    target.act("released", note, ampfuse::Breaker::release)
+}
+
+pub async fn reset(target: Target, Body(note): Body<Note>) -> Json<BreakerView> {
+    target.act("reset", note, ampfuse::Breaker::reset)
+}
+
+/// The optional body of a release or a reset.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Note {
+    reason: Option<String>,
+}
+
+/// The breaker that the path names.
+pub struct Target {
+    sidecar: Arc<Sidecar>,
+    watched: Arc<Watched>,
+}
+
+impl Target {
+    fn view(&self) -> Json<BreakerView> {
+        Json(Viewer::new(&self.sidecar.config.load()).view(&self.watched))
+    }
+
+    fn act(&self, done: &str, note: Note, action: fn(&ampfuse::Breaker)) -> Json<BreakerView> {
+        let (breaker, reason) = (&self.watched.breaker, note.reason.filter(|reason| !reason.is_empty()));
+        if let Some(reason) = &reason {
+            tracing::info!(breaker = breaker.name(), "Breaker {:?} is being {done}: {reason:?}.", breaker.name());
+        }
+        Events::with_reason(reason, || action(breaker));
+        self.view()
+    }
+}
+
+impl FromRequestParts<Arc<Sidecar>> for Target {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, sidecar: &Arc<Sidecar>) -> Result<Self, ApiError> {
+        let path = Path::<String>::from_request_parts(parts, sidecar).await;
+        let Path(name) = path.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
+        let unknown = || ApiError::new(StatusCode::NOT_FOUND, format!("There is no breaker named {name:?}."));
+        Ok(Self { watched: sidecar.breakers.get(&name).ok_or_else(unknown)?, sidecar: sidecar.clone() })
+    }
+}
+
+/// A JSON body, whatever its content type says, since `curl -d` calls it a form. None at all reads as `{}`.
+pub struct Body<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let body = Limited::new(request.into_body(), MAX_BODY).collect().await.map_err(|error| {
+            if error.is::<LengthLimitError>() {
+                ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 64 KiB.")
+            } else {
+                ApiError::bad_request(format!("The body cannot be read: {error}."))
+            }
+        })?;
+        let body = body.to_bytes();
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
+        // By way of a map, because serde would also take an array for a struct.
+        serde_json::from_slice::<serde_json::Map<_, _>>(if json.is_empty() { b"{}" } else { json })
+            .and_then(|fields| serde_json::from_value(fields.into()))
+            .map(Self)
+            .map_err(|error| ApiError::bad_request(format!("The body is not the JSON that this route takes: {error}.")))
+    }
+}
