@@ -2,6 +2,9 @@
 //!
 //! What is safe to repeat depends on the protocol, and is for the caller to know.
 
+#[cfg(feature = "serde")]
+mod serde;
+
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 

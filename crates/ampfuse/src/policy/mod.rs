@@ -1,5 +1,10 @@
 //! The settings of a breaker. Each has the name of its key in the sidecar's file.
 
+#[cfg(feature = "serde")]
+pub(crate) mod forms;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod go_duration;
 mod limit;
 mod recovery;
 #[cfg(feature = "serde")]
@@ -63,6 +68,12 @@ impl Policy {
     /// The limit on calls in flight.
     pub fn concurrency(&self) -> Limit<u32> {
         self.concurrency
+    }
+
+    /// How long a probe may stay out before it has failed. See [`HalfOpen::deadline`].
+    pub fn probe_deadline(&self) -> Duration {
+        let twice_the_timeout = self.timeout.ceiling().map(|timeout| timeout.saturating_mul(2));
+        self.half_open.deadline.or(twice_the_timeout).unwrap_or(Duration::from_secs(600))
     }
 
     /// Whether the breaker acts or only watches.
