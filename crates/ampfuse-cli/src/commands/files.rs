@@ -1,10 +1,102 @@
 //! The commands that read or describe files.
 
+mod summary;
+
+use std::io::Write;
+
+use anstyle::AnsiColor;
+use clap::CommandFactory;
+
+use crate::config::{self, Comments, Kind, Loaded, Overrides, Source};
+
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Validate the configuration, and print what it comes to
+    #[command(after_help = "Examples:
+  ampfuse check --config ampfuse.yaml
+  ampfuse check --config router.yaml --graph graph.yaml")]
+    Check(Check),
+    /// Print the native file that means the same as a sidebreaker or Cosmo one
+    #[command(after_help = "Example:\n  ampfuse convert --config config.json > ampfuse.new.yaml")]
+    Convert(Input),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(ampfuse completions bash)")]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Input {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    input: Input,
+    /// Print a native file in JSON, with every default filled in and secrets masked
+    #[arg(long)]
+    json: bool,
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Check(check) => check.run(),
+            Self::Convert(input) => convert(&input.read()?),
+            Self::Completions { shell } => {
+                // Straight to stdout, the generator would panic on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "ampfuse", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
+        }
     }
+}
+
+impl Input {
+    fn read(&self) -> anyhow::Result<Loaded> {
+        let loaded = config::inspect(&self.source, &self.overrides)?;
+        loaded.warnings.iter().for_each(|warning| remark("warning", AnsiColor::Yellow, warning));
+        loaded.notices.iter().for_each(|notice| remark("notice", AnsiColor::Cyan, notice));
+        Ok(loaded)
+    }
+}
+
+impl Check {
+    fn run(self) -> anyhow::Result<()> {
+        let loaded = self.input.read()?;
+        if self.json {
+            return print(&format!("{:#}\n", config::to_json(&loaded.config)));
+        }
+        print(&summary::summary(&loaded))
+    }
+}
+
+const COUNTING_MORE: &str = "\
+As in Cosmo, only transport errors and timeouts count against a subgraph. To count more, change its keys:
+  failure_status: [500-599]   counts server errors
+  graphql: true               counts answers with no data and an internal error, even under status 200";
+
+fn convert(loaded: &Loaded) -> anyhow::Result<()> {
+    if loaded.config.verbose {
+        let message = "verbose has no native key and is dropped; --access-log FILE gives a line for each call";
+        remark("warning", AnsiColor::Yellow, message);
+    }
+    let header = if loaded.kind == Kind::Cosmo { COUNTING_MORE } else { "" };
+    print(&config::to_yaml(&loaded.config, &Comments { header: header.into(), ..Comments::default() }))
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+fn remark(label: &str, colour: AnsiColor, message: &str) {
+    let style = colour.on_default().bold();
+    anstream::eprintln!("{style}{label}:{style:#} {message}");
 }

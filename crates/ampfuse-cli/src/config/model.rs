@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use url::Url;
 
-use super::HostPattern;
+use super::{HostPattern, Spellings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -31,6 +31,27 @@ pub struct Config {
     pub verbose: bool,
     /// Feature flags of a Cosmo graph, those that swap no subgraph of ours included.
     pub known_flags: BTreeSet<String>,
+    pub spellings: Spellings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 3129).into(),
+            admin: Some((Ipv4Addr::LOCALHOST, 9129).into()),
+            admin_token: None,
+            unlisted: Unlisted::Guard,
+            shutdown_delay: Duration::ZERO,
+            drain: Duration::from_secs(25),
+            defaults: Settings::default(),
+            upstreams: BTreeMap::new(),
+            metrics: Metrics::default(),
+            fleet: None,
+            verbose: false,
+            known_flags: BTreeSet::new(),
+            spellings: Spellings::default(),
+        }
+    }
 }
 
 /// Text that must reach no log.
@@ -50,6 +71,11 @@ pub enum Unlisted {
     Deny,
 }
 
+impl Unlisted {
+    pub(super) const WORDS: [(&str, Self); 3] =
+        [("guard", Self::Guard), ("forward", Self::Forward), ("deny", Self::Deny)];
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Upstream {
     /// `http` or `https`, with a host. It may hold credentials.
@@ -60,6 +86,13 @@ pub struct Upstream {
     /// From a feature flag to the upstream that takes its requests, which exists and has a `url`.
     pub flags: BTreeMap<String, String>,
     pub settings: Settings,
+}
+
+impl Upstream {
+    /// One with no address yet, whose breaker has this name.
+    pub fn new(breaker: &str, settings: Settings) -> Self {
+        Self { url: None, listen: None, hosts: vec![], breaker: breaker.to_owned(), flags: BTreeMap::new(), settings }
+    }
 }
 
 /// The keys that `defaults` may hold.
@@ -81,11 +114,37 @@ pub struct Settings {
     pub tls: Tls,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            connect_timeout: Duration::from_secs(5),
+            idle_timeout: Some(Duration::from_secs(300)),
+            failure_status: vec![500..=599],
+            ignore_status: vec![429..=429],
+            failure_grpc: vec![2, 4, 13, 14, 15],
+            graphql: None,
+            retry: None,
+            fallback: None,
+            proxy: None,
+            tls_tunnel: TlsTunnel::Handshake,
+            http2: false,
+            tls: Tls::default(),
+        }
+    }
+}
+
 pub type Statuses = Vec<RangeInclusive<u16>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graphql {
     pub failure_codes: Vec<String>,
+}
+
+impl Default for Graphql {
+    fn default() -> Self {
+        Self { failure_codes: vec!["INTERNAL_SERVER_ERROR".into(), "SERVICE_UNAVAILABLE".into()] }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +171,12 @@ pub enum FallbackAnswer {
     Upstream(String),
 }
 
+impl FallbackAnswer {
+    /// The content types that `json` and `body` imply.
+    pub(super) const JSON: &str = "application/json";
+    pub(super) const TEXT: &str = "text/plain; charset=utf-8";
+}
+
 /// The cases of a fallback's `when`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
@@ -120,10 +185,19 @@ pub enum Trouble {
     Status,
 }
 
+impl Trouble {
+    pub(super) const WORDS: [(&str, Self); 3] =
+        [("refused", Self::Refused), ("error", Self::Error), ("status", Self::Status)];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TlsTunnel {
     Handshake,
     Lifetime,
+}
+
+impl TlsTunnel {
+    pub(super) const WORDS: [(&str, Self); 2] = [("handshake", Self::Handshake), ("lifetime", Self::Lifetime)];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -192,4 +266,8 @@ pub enum Redis {
 pub enum Decide {
     Majority,
     Any,
+}
+
+impl Decide {
+    pub(super) const WORDS: [(&str, Self); 2] = [("majority", Self::Majority), ("any", Self::Any)];
 }

@@ -1,0 +1,264 @@
+//! Walks a document. Whatever returns `None` for a value that is there has recorded why.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Document, Node, Value, expand, join, likely, unknown_key};
+use crate::config::{Spelling, duration, mask};
+
+/// A value, and where it is.
+#[derive(Clone)]
+pub struct At<'a> {
+    pub document: &'a Document<'a>,
+    /// The path from the top, such as `upstreams.pay.hosts[0]`.
+    pub key: String,
+    pub node: &'a Node,
+    /// A scalar's text, with its variables expanded.
+    scalar: Option<String>,
+    template: Option<String>,
+}
+
+impl<'a> At<'a> {
+    pub(super) fn new(document: &'a Document<'a>, key: String, node: &'a Node) -> Self {
+        document.found.borrow_mut().lines.insert(key.clone(), node.line);
+        let mut at = Self { document, key, node, scalar: None, template: None };
+        if let Value::Scalar { text, .. } = &node.value {
+            let expanded = expand(text, document.dialect, document.environment);
+            let expanded = expanded.map_err(|cause| at.error(cause)).unwrap_or_default();
+            (at.scalar, at.template) = (Some(expanded.text), expanded.template);
+            at.spelling().into_iter().for_each(|spelling| document.spell(&at.key, spelling));
+        }
+        at
+    }
+
+    pub fn error(&self, message: impl Display) {
+        self.document.error(&self.key, message);
+    }
+
+    pub fn warn(&self, message: impl Display) {
+        self.document.warn(&self.key, message);
+    }
+
+    /// Records that something else should be here.
+    pub fn expected<T>(&self, wanted: impl Display) -> Option<T> {
+        self.error(format_args!("expected {wanted}, not {}", self.describe()));
+        None
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match (&self.node.value, self.scalar()) {
+            _ if self.is_absent() => "nothing".into(),
+            (_, Some(text)) => format!("{:?}", mask(text).chars().take(80).collect::<String>()),
+            (Value::List(_), _) => "a list".into(),
+            (Value::Map(_), _) => "a map".into(),
+            _ => "a value with a YAML tag".into(),
+        }
+    }
+
+    pub fn scalar(&self) -> Option<&str> {
+        self.scalar.as_deref()
+    }
+
+    pub fn spelling(&self) -> Option<Spelling> {
+        Some(Spelling { template: self.template.clone()?, value: self.scalar.clone()? })
+    }
+
+    /// A null, or text that came out empty.
+    pub fn is_absent(&self) -> bool {
+        self.node.value.is_null() || self.scalar() == Some("")
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.node.value, Value::Map(_))
+    }
+
+    pub(super) fn as_switch(&self) -> Option<bool> {
+        let is_among = |words: [&str; 3]| {
+            words.iter().any(|word| self.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case(word)))
+        };
+        (is_among(["true", "on", "yes"]).then_some(true)).or(is_among(["false", "off", "no"]).then_some(false))
+    }
+
+    /// This value, unless it is `off`.
+    pub fn on(&self) -> Option<&Self> {
+        (self.as_switch() != Some(false)).then_some(self)
+    }
+
+    pub fn switch(&self) -> Option<bool> {
+        self.as_switch().or_else(|| self.expected("true or false"))
+    }
+
+    pub fn text(&self) -> Option<String> {
+        self.scalar.clone().or_else(|| self.expected("text"))
+    }
+
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let text = self.scalar().or_else(|| self.expected("a single value"))?;
+        parse(text.trim()).map_err(|cause| self.error(cause)).ok()
+    }
+
+    pub fn whole<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Option<T> {
+        let number = self.scalar().and_then(|text| text.trim().parse().ok()).filter(|number| range.contains(number));
+        number.or_else(|| self.expected(format_args!("a whole number from {} to {}", range.start(), range.end())))
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        self.parse(duration::parse)
+    }
+
+    pub fn duration_within(&self, range: RangeInclusive<Duration>) -> Option<Duration> {
+        let (least, most) = (duration::format(*range.start()), duration::format(*range.end()));
+        let within = Some(self.duration()?).filter(|duration| range.contains(duration));
+        within.or_else(|| self.expected(format_args!("a duration from {least} to {most}")))
+    }
+
+    pub fn positive_duration(&self) -> Option<Duration> {
+        Some(self.duration()?).filter(|duration| !duration.is_zero()).or_else(|| self.expected("a duration above zero"))
+    }
+
+    /// One of some words, in any letter case.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let is_chosen = |word: &str| self.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case(word));
+        choices.iter().find(|(word, _)| is_chosen(word)).map(|(_, value)| *value).or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            self.expected(format_args!("one of {}", words.join(", ")))
+        })
+    }
+
+    /// Every item, absent ones too. Anything but a list stands for a list of itself.
+    pub fn items(&self) -> Vec<Self> {
+        let Value::List(nodes) = &self.node.value else { return vec![self.clone()] };
+        let item = |(index, node)| Self::new(self.document, format!("{}[{index}]", self.key), node);
+        nodes.iter().enumerate().map(item).collect()
+    }
+
+    pub fn list<T>(&self, read: impl FnMut(&Self) -> Option<T>) -> Vec<T> {
+        self.items().iter().filter(|item| !item.is_absent()).filter_map(read).collect()
+    }
+
+    /// The entries of a map whose keys the user chooses, absent ones too.
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        let mut first_lines = HashMap::new();
+        let entry = |(key, node): &'a (Rc<str>, Node)| {
+            let at = self.child(key, node);
+            if let Some(line) = first_lines.insert(&**key, node.line) {
+                at.duplicate_of(line);
+            }
+            (&**key, at)
+        };
+        self.pairs().iter().map(entry).collect()
+    }
+
+    /// The entries of a map whose keys we choose.
+    pub fn fields(&self) -> Fields<'a> {
+        Fields { map: self.clone(), pairs: self.pairs(), asked: Vec::new(), like_go: false }
+    }
+
+    fn pairs(&self) -> &'a [(Rc<str>, Node)] {
+        match &self.node.value {
+            Value::Map(pairs) => pairs,
+            _ if self.is_absent() => &[],
+            _ => self.expected("a map of keys and values").unwrap_or_default(),
+        }
+    }
+
+    fn child(&self, key: &str, node: &'a Node) -> Self {
+        Self::new(self.document, join(&self.key, key), node)
+    }
+
+    fn duplicate_of(&self, line: usize) {
+        self.error(format_args!("this key is already on line {line}"));
+    }
+}
+
+/// A map that remembers which keys it was asked for, and so knows the valid ones.
+pub struct Fields<'a> {
+    pub map: At<'a>,
+    pairs: &'a [(Rc<str>, Node)],
+    asked: Vec<&'static str>,
+    like_go: bool,
+}
+
+impl<'a> Fields<'a> {
+    /// Matches keys as Go's JSON decoder does: in any letter case, and the last duplicate wins.
+    pub fn like_go(self) -> Self {
+        Self { like_go: true, ..self }
+    }
+
+    /// The value of `key`, even if it is a null or empty.
+    pub fn written(&mut self, key: &'static str) -> Option<At<'a>> {
+        self.asked.push(key);
+        let mut found = self.pairs.iter().rev().filter(|(written, _)| self.matches(written, key));
+        let at = found.next().map(|(written, node)| self.map.child(written, node))?;
+        if let Some((_, earlier)) = found.next().filter(|_| !self.like_go) {
+            at.duplicate_of(earlier.line);
+        }
+        Some(at)
+    }
+
+    pub fn get(&mut self, key: &'static str) -> Option<At<'a>> {
+        self.written(key).filter(|at| !at.is_absent())
+    }
+
+    pub fn read<T>(&mut self, key: &'static str, read: impl FnOnce(&At<'a>) -> Option<T>) -> Option<T> {
+        read(&self.get(key)?)
+    }
+
+    /// Replaces `slot` if the key is there and good.
+    pub fn set<T>(&mut self, slot: &mut T, key: &'static str, read: impl FnOnce(&At<'a>) -> Option<T>) {
+        if let Some(value) = self.read(key, read) {
+            *slot = value;
+        }
+    }
+
+    /// The same for a key that can be `off`.
+    pub fn set_or_off<T>(&mut self, slot: &mut Option<T>, key: &'static str, read: impl FnOnce(&At<'a>) -> Option<T>) {
+        self.set(slot, key, |at| Some(at.on().and_then(read)));
+    }
+
+    pub fn require<T>(&mut self, key: &'static str, read: impl FnOnce(&At<'a>) -> Option<T>) -> Option<T> {
+        let at = self.get(key);
+        if at.is_none() && (self.map.is_map() || self.map.is_absent()) {
+            self.map.document.error(&join(&self.map.key, key), "is required");
+        }
+        read(&at?)
+    }
+
+    /// Whether the key is there, without looking at its value.
+    pub fn has(&mut self, key: &'static str) -> bool {
+        self.asked.push(key);
+        self.pairs.iter().any(|(written, _)| self.matches(written, key))
+    }
+
+    pub fn deny_unknown(self) {
+        self.unknown().for_each(|(key, path)| self.map.document.error(&path, unknown_key(key, &self.asked)));
+    }
+
+    pub fn warn_of_unknown(self) {
+        self.unknown().for_each(|(key, path)| self.map.document.warn(&path, unknown_key(key, &self.asked)));
+    }
+
+    /// Warns only of unknown keys that look like a valid one.
+    pub fn warn_of_slips(self) {
+        let slips = self.unknown().filter(|(key, _)| likely(key, self.asked.iter().copied()).is_some());
+        slips.for_each(|(key, path)| self.map.document.warn(&path, unknown_key(key, &self.asked)));
+    }
+
+    /// The keys that nobody asked for, with their paths.
+    fn unknown(&self) -> impl Iterator<Item = (&str, String)> {
+        let unknown = self.pairs.iter().filter(|(written, _)| !self.asked.iter().any(|key| self.matches(written, key)));
+        unknown.map(|(key, node)| {
+            let path = join(&self.map.key, key);
+            self.map.document.found.borrow_mut().lines.insert(path.clone(), node.line);
+            (&**key, path)
+        })
+    }
+
+    fn matches(&self, written: &str, key: &str) -> bool {
+        if self.like_go { written.eq_ignore_ascii_case(key) } else { written == key }
+    }
+}

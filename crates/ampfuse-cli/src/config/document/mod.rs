@@ -1,0 +1,207 @@
+//! One file being read: its tree, and everything found wrong with it, each by line and key.
+//!
+//! Readers walk it with [`At`] and [`Fields`]. A bad value is recorded and reading goes on, so that one run reports all.
+
+mod cursor;
+mod tree;
+mod typed;
+mod variables;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub use self::cursor::{At, Fields};
+pub use self::tree::{Node, Value};
+pub use self::typed::typed;
+use self::variables::expand;
+pub use self::variables::{Dialect, Environment, escape};
+use super::{Spelling, Spellings};
+use crate::BadInput;
+
+pub const MAX_FILE_MIB: u64 = 16;
+const MAX_SHOWN: usize = 100;
+
+/// A file as UTF-8, whatever its BOM says. Reading more than `most_mib` is an error.
+pub fn open(path: &Path, most_mib: u64) -> io::Result<impl Read + use<>> {
+    let file = File::open(path)?;
+    // A pipe has no length, so the limit also holds while reading.
+    check_size(file.metadata()?.len(), most_mib)?;
+    let limited = Limited { file, read: 0, most_mib };
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(limited))
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(open(path, MAX_FILE_MIB)?)
+}
+
+pub fn unreadable(path: &Path, cause: impl Display) -> BadInput {
+    BadInput(format!("cannot read {}: {cause}", path.display()))
+}
+
+fn check_size(bytes: u64, most_mib: u64) -> io::Result<()> {
+    if bytes > most_mib << 20 { Err(io::Error::other(format!("it is larger than {most_mib} MiB"))) } else { Ok(()) }
+}
+
+struct Limited {
+    file: File,
+    read: u64,
+    most_mib: u64,
+}
+
+impl Read for Limited {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.read += count as u64;
+        check_size(self.read, self.most_mib).map(|()| count)
+    }
+}
+
+pub struct Document<'a> {
+    name: String,
+    folder: PathBuf,
+    pub tree: Node,
+    pub dialect: Dialect,
+    pub environment: Environment<'a>,
+    found: RefCell<Found>,
+}
+
+#[derive(Default)]
+struct Found {
+    lines: HashMap<String, usize>,
+    /// A key gets one error, since any other follows from the first.
+    failed: HashSet<String>,
+    errors: Vec<(Option<usize>, String)>,
+    remarks: Remarks,
+}
+
+/// What a good file leaves besides its settings.
+#[derive(Default)]
+pub struct Remarks {
+    pub warnings: Vec<String>,
+    pub notices: Vec<String>,
+    pub files: Vec<PathBuf>,
+    pub spellings: Spellings,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(path: &Path, text: &str, environment: Environment<'a>) -> Result<Self, BadInput> {
+        let name = path.display().to_string();
+        let tree = tree::parse(text).map_err(|error| {
+            let hint = syntax_hint(text.lines().nth(error.line.saturating_sub(1)).unwrap_or_default());
+            BadInput(format!("{name}:{}: {}{hint}", error.line, error.message))
+        })?;
+        let folder = path.parent().unwrap_or(path).to_owned();
+        Ok(Self { name, folder, tree, dialect: Dialect::Native, environment, found: RefCell::default() })
+    }
+
+    pub fn root(&self) -> At<'_> {
+        At::new(self, String::new(), &self.tree)
+    }
+
+    /// Where a path written in this file leads. Symlinks are kept, since a reload must see them swapped.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        let path = self.folder.join(path);
+        std::path::absolute(&path).unwrap_or(path)
+    }
+
+    /// Whether a reader has come across this key.
+    pub fn has(&self, key: &str) -> bool {
+        self.found.borrow().lines.contains_key(key)
+    }
+
+    pub fn has_errors(&self) -> bool {
+        !self.found.borrow().errors.is_empty()
+    }
+
+    pub fn error(&self, key: &str, message: impl Display) {
+        let error = self.locate(key, message);
+        let mut found = self.found.borrow_mut();
+        if found.failed.insert(key.to_owned()) {
+            found.errors.push(error);
+        }
+    }
+
+    pub fn warn(&self, key: &str, message: impl Display) {
+        let (_, warning) = self.locate(key, message);
+        self.found.borrow_mut().remarks.warnings.push(warning);
+    }
+
+    pub fn notice(&self, message: &str) {
+        self.found.borrow_mut().remarks.notices.push(message.to_owned());
+    }
+
+    /// Notes a file whose change calls for a reload.
+    pub fn watch(&self, path: &Path) {
+        self.found.borrow_mut().remarks.files.push(path.to_owned());
+    }
+
+    /// Notes that the value at this key of the native form was written with variables.
+    pub fn spell(&self, key: &str, spelling: Spelling) {
+        self.found.borrow_mut().remarks.spellings.insert(key, spelling);
+    }
+
+    pub fn finish(self) -> Result<Remarks, BadInput> {
+        let Found { mut errors, remarks, .. } = self.found.into_inner();
+        errors.sort_by_key(|(line, _)| *line);
+        let shown: Vec<_> = errors.iter().take(MAX_SHOWN).map(|(_, error)| error.as_str()).collect();
+        match errors.len() {
+            0 => Ok(remarks),
+            1 => Err(BadInput(shown.concat())),
+            count @ ..=MAX_SHOWN => Err(BadInput(format!("{count} problems:\n  {}", shown.join("\n  ")))),
+            count => Err(BadInput(format!("{count} problems, the first {MAX_SHOWN}:\n  {}", shown.join("\n  ")))),
+        }
+    }
+
+    /// A key that the file lacks gets the line of the nearest one around it.
+    fn locate(&self, key: &str, message: impl Display) -> (Option<usize>, String) {
+        let found = self.found.borrow();
+        let mut around = std::iter::successors(Some(key), |key| key.rfind(['.', '[']).map(|end| &key[..end]));
+        let line = around.find_map(|key| found.lines.get(key).copied());
+        let place = [self.name.clone()].into_iter().chain(line.map(|line| line.to_string())).collect::<Vec<_>>();
+        let parts = [place.join(":"), printable(key), message.to_string()];
+        (line, parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
+    }
+}
+
+/// Two things that look like plain values, and that YAML reads otherwise.
+fn syntax_hint(line: &str) -> &'static str {
+    match line {
+        _ if line.contains("*.") => " (a host that starts with *. needs quotes)",
+        _ if line.contains("${") => " (inside [] or {}, a value with ${VAR} needs quotes)",
+        _ => "",
+    }
+}
+
+/// A user's text, made safe for a terminal or a log line.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The candidate that `word` is most like, if it is close enough to be a slip.
+pub fn likely<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let likeness = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        f64::midpoint(strsim::normalized_damerau_levenshtein(&word, &candidate), strsim::jaro(&word, &candidate))
+    };
+    let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
+    scored.filter(|(likeness, _)| *likeness >= 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}
+
+fn unknown_key(key: &str, valid: &[&str]) -> String {
+    match likely(key, valid.iter().copied()) {
+        Some(meant) => format!("unknown key; did you mean {meant}?"),
+        None => format!("unknown key; the keys here are {}", valid.join(", ")),
+    }
+}
+
+/// The path of `key` inside `parent`.
+pub fn join(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}

@@ -1,0 +1,184 @@
+//! The subgraphs of a federated graph: from `graph.yaml`, from an execution config, and from `--subgraph`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde::Deserialize;
+use url::Url;
+
+use super::address::parse_http_url;
+use super::document::{self, Dialect, Document, MAX_FILE_MIB, typed, unreadable};
+use super::{Config, Upstream};
+use crate::BadInput;
+
+const MAX_EXECUTION_CONFIG_MIB: u64 = 256;
+/// How Cosmo addresses gRPC services, which the router calls itself.
+const GRPC_SCHEMES: [&str; 6] = ["dns", "unix", "unix-abstract", "ipv4", "ipv6", "vsock"];
+
+#[derive(Debug, Default)]
+pub struct Graph {
+    /// Every subgraph, feature subgraphs too, with its URL if it has one.
+    pub urls: BTreeMap<String, Option<Url>>,
+    pub flags: BTreeSet<String>,
+    swaps: Vec<Swap>,
+}
+
+/// Under `flag`, the subgraph `feature` stands in for `base`.
+#[derive(Debug)]
+struct Swap {
+    flag: String,
+    base: String,
+    feature: String,
+}
+
+/// Both kinds of graph file. Whatever else they hold is passed over as it is read.
+#[derive(Deserialize)]
+#[serde(expecting = "a graph")]
+struct File {
+    subgraphs: Option<Vec<Subgraph>>,
+    feature_flags: Option<Vec<Flag>>,
+    #[serde(rename = "featureFlagConfigs")]
+    flag_configs: Option<FlagConfigs>,
+    /// An execution config of an empty graph has no `subgraphs`.
+    #[serde(rename = "engineConfig")]
+    engine: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a subgraph with a name")]
+struct Subgraph {
+    id: Option<String>,
+    name: String,
+    subgraph_name: Option<String>,
+    #[serde(alias = "routingUrl")]
+    routing_url: Option<RoutingUrl>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a feature flag with a name")]
+struct Flag {
+    name: String,
+    feature_graphs: Option<Vec<Subgraph>>,
+}
+
+#[derive(Deserialize)]
+struct FlagConfigs {
+    #[serde(rename = "configByFeatureFlagName")]
+    by_name: Option<BTreeMap<String, FlagConfig>>,
+}
+
+#[derive(Deserialize)]
+struct FlagConfig {
+    subgraphs: Option<Vec<Subgraph>>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct RoutingUrl(Option<Url>);
+
+impl TryFrom<String> for RoutingUrl {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.trim().split_once(':') {
+            None if text.trim().is_empty() => Ok(Self(None)),
+            Some((scheme, _)) if GRPC_SCHEMES.contains(&scheme) => Ok(Self(None)),
+            _ => parse_http_url(text.trim()).map(|url| Self(Some(url))),
+        }
+    }
+}
+
+impl Graph {
+    /// `config` hears of the file, and of what is odd in it.
+    pub fn read(path: &Path, config: &Document<'_>) -> Result<Self, BadInput> {
+        config.watch(path);
+        let file = parse(path, config)?;
+        if file.subgraphs.is_none() && file.engine.is_none() {
+            return Err(unreadable(path, "it has no subgraphs, so it is neither a graph.yaml nor an execution config"));
+        }
+        let (mut graph, mut names_by_id) = (Self::default(), BTreeMap::new());
+        let mut add = |graph: &mut Self, flag: Option<&String>, subgraph: Subgraph| {
+            let Subgraph { id, name, subgraph_name, routing_url } = subgraph;
+            let url = routing_url.and_then(|url| url.0);
+            if name.is_empty() {
+                return Err(unreadable(path, "a subgraph has an empty name"));
+            } else if *graph.urls.entry(name.clone()).or_insert_with(|| url.clone()) != url {
+                return Err(unreadable(path, format_args!("two subgraphs with different URLs are named {name:?}")));
+            }
+            let Some(flag) = flag.cloned() else {
+                names_by_id.extend(id.map(|id| (id, name)));
+                return Ok(());
+            };
+            let base = subgraph_name.or_else(|| names_by_id.get(&id?).cloned());
+            graph.swaps.extend(base.filter(|base| *base != name).map(|base| Swap { flag, base, feature: name }));
+            Ok(())
+        };
+        file.subgraphs.into_iter().flatten().try_for_each(|subgraph| add(&mut graph, None, subgraph))?;
+        let written = file.feature_flags.into_iter().flatten().map(|flag| (flag.name, flag.feature_graphs));
+        let composed = file.flag_configs.and_then(|configs| configs.by_name).into_iter().flatten();
+        for (flag, subgraphs) in written.chain(composed.map(|(flag, config)| (flag, config.subgraphs))) {
+            subgraphs.into_iter().flatten().try_for_each(|subgraph| add(&mut graph, Some(&flag), subgraph))?;
+            graph.flags.insert(flag);
+        }
+        for Swap { flag, base, .. } in graph.swaps.iter().filter(|swap| !graph.urls.contains_key(&swap.base)) {
+            config.warn("", format_args!("flag {flag:?} replaces {base:?}, which {} does not have", path.display()));
+        }
+        Ok(graph)
+    }
+
+    /// For a file that is not Cosmo's: subgraphs that it does not list become upstreams under its `defaults`.
+    pub fn add_upstreams(&self, given: &BTreeMap<String, Url>, config: &mut Config) {
+        let known = self.urls.iter().filter_map(|(name, url)| Some((name, url.as_ref()?)));
+        for (name, url) in known.chain(given) {
+            let upstream = config.upstreams.entry(name.clone());
+            let upstream = upstream.or_insert_with(|| Upstream::new(name, config.defaults.clone()));
+            if upstream.url.is_none() || given.contains_key(name) {
+                upstream.url = Some(url.clone());
+            }
+        }
+    }
+
+    /// Routes each flag to its feature subgraphs, where both ends are upstreams.
+    pub fn add_flags(self, config: &mut Config) {
+        for Swap { flag, base, feature } in self.swaps {
+            let is_served = config.upstreams.get(&feature).is_some_and(|feature| feature.url.is_some());
+            if let Some(base) = config.upstreams.get_mut(&base).filter(|_| is_served) {
+                base.flags.entry(flag).or_insert(feature);
+            }
+        }
+        config.known_flags.extend(self.flags);
+    }
+}
+
+/// JSON is streamed, since an execution config can be large.
+fn parse(path: &Path, config: &Document<'_>) -> Result<File, BadInput> {
+    let failed = |cause: io::Error| unreadable(path, cause);
+    let mut reader = BufReader::new(document::open(path, MAX_EXECUTION_CONFIG_MIB).map_err(failed)?);
+    let mut text = Vec::new();
+    reader.by_ref().take(4096).read_to_end(&mut text).map_err(failed)?;
+    if text.trim_ascii_start().starts_with(b"{") {
+        return serde_json::from_reader(BufReader::new(text.chain(reader))).map_err(|cause| unreadable(path, cause));
+    }
+    reader.by_ref().take((MAX_FILE_MIB << 20) - text.len() as u64).read_to_end(&mut text).map_err(failed)?;
+    if !reader.fill_buf().map_err(failed)?.is_empty() {
+        return Err(unreadable(path, format_args!("it is larger than {MAX_FILE_MIB} MiB, and is not JSON")));
+    }
+    let text = String::from_utf8(text).map_err(|cause| unreadable(path, cause))?;
+    let mut document = Document::parse(path, &text, config.environment)?;
+    document.dialect = Dialect::Cosmo;
+    let root = document.root();
+    let file = typed(&root, &root.entries());
+    document.finish()?;
+    file.ok_or_else(|| unreadable(path, "it is not a graph"))
+}
+
+/// The URLs of `--subgraph NAME=URL`.
+pub fn given_urls(pairs: &[String]) -> Result<BTreeMap<String, Url>, BadInput> {
+    let parse = |pair: &String| {
+        let pair = pair.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
+        let (name, url) = pair.ok_or_else(|| BadInput("--subgraph: expected NAME=URL".into()))?;
+        Ok((name.to_owned(), parse_http_url(url).map_err(|cause| BadInput(format!("--subgraph {name}: {cause}")))?))
+    };
+    pairs.iter().map(parse).collect()
+}
