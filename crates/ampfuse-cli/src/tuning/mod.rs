@@ -1,5 +1,8 @@
 //! Replays access logs through the engine, and recommends policies.
 
+pub mod chance;
+mod words;
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {}
 
