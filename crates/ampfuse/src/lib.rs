@@ -60,4 +60,4 @@ pub use permit::Permit;
 pub use policy::*;
 pub use registry::Registry;
 pub use retry::{Retrier, Retries, Retry};
-pub use snapshot::{Calls, Force, Refusals, Snapshot, State, Transitions};
+pub use snapshot::{Calls, FleetView, Force, Refusals, Scope, Snapshot, State, Transitions};

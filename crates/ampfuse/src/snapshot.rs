@@ -78,6 +78,43 @@ pub struct Snapshot {
     pub next_probe_in: Option<Duration>,
     /// Why it last went from closed to open.
     pub last_trip: Option<Tripped>,
+    /// What it knows of its fleet, if it is shared with one.
+    pub fleet: Option<FleetView>,
+}
+
+/// What a shared breaker knows of its fleet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FleetView {
+    /// This node's name.
+    pub node: Arc<str>,
+    /// Whose opening holds the breaker open or half-open, beneath any force. `None` if there is none.
+    pub opening: Option<Scope>,
+    /// The node that caused that opening.
+    pub opened_by: Option<Arc<str>>,
+    /// The node on which the force in effect was set.
+    pub forced_by: Option<Arc<str>>,
+    /// The nodes that had calls for this breaker in the last 10 s, as last heard. Observing nodes are not counted.
+    pub active_nodes: u32,
+}
+
+/// Whom an opening applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// This node alone.
+    Node,
+    /// Every node.
+    Fleet,
+}
+
+impl Scope {
+    /// The name in the admin API: `node` or `fleet`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Fleet => "fleet",
+        }
+    }
 }
 
 /// Counts of calls, by [`Outcome`].

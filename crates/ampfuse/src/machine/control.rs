@@ -66,6 +66,7 @@ impl Machine {
             last_concurrency_change: self.limits.last_concurrency_change(),
             next_probe_in: self.next_probe_in(self.now).filter(|_| self.force.is_none()).map(Span::duration),
             last_trip: self.last_trip.clone(),
+            fleet: None,
         }
     }
 

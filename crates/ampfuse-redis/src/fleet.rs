@@ -1,0 +1,135 @@
+//! The handle to a fleet, and its builder.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use ampfuse::Breaker;
+
+use crate::address::Kind;
+use crate::{Error, Redis};
+
+/// What opens a breaker for the whole fleet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Decide {
+    /// More than half of the active nodes have tripped, or have seen failures that together meet a windowed rule.
+    ///
+    /// One node with a broken network cannot cut off the others, and a lone active node opens only itself.
+    #[default]
+    Majority,
+    /// One node's trip.
+    Any,
+}
+
+/// This process's membership of a fleet. Clones are cheap, and are the same member.
+///
+/// When the last clone is dropped, its thread ends and its breakers go on alone.
+#[derive(Clone, Debug)]
+#[must_use = "breakers are shared only while the fleet is kept"]
+pub struct Fleet {
+    name: Arc<str>,
+    node: Arc<str>,
+    is_connected: Arc<AtomicBool>,
+}
+
+impl Fleet {
+    /// Sets up the fleet called `name`, whose keys live under `ampfuse:v1:{name}:` in `redis`.
+    pub fn builder(name: impl Into<String>, redis: Redis) -> FleetBuilder {
+        let (decide, sync) = (Decide::default(), Duration::from_millis(250));
+        FleetBuilder { name: name.into(), redis, decide, sync, plain_keys: false, node: None }
+    }
+
+    /// Shares `breaker` with every node's breaker of the same name. It does not wait.
+    ///
+    /// The breaker adopts the fleet's state, and from now on its forces, releases and resets reach every node. The
+    /// fleet does not keep it alive: it is let go when its last clone is dropped. A breaker is in one fleet at a time,
+    /// so sharing it again replaces the earlier sharing. Its listeners may run on the fleet's thread.
+    pub fn share(&self, _breaker: &Breaker) {}
+
+    /// Like [`share`](Self::share), but the breaker gets no [plain key](FleetBuilder::plain_keys).
+    ///
+    /// Use it where callers choose the name, which could then be that of any key in Redis.
+    pub fn share_without_plain_key(&self, _breaker: &Breaker) {}
+
+    /// Stops sharing `breaker`, which keeps its state and goes on alone.
+    pub fn unshare(&self, _breaker: &Breaker) {}
+
+    /// Whether the latest sync with Redis succeeded.
+    pub fn is_connected(&self) -> bool {
+        self.is_connected.load(Relaxed)
+    }
+
+    /// The fleet's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name by which other nodes know this one.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+}
+
+/// Builds a [`Fleet`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FleetBuilder {
+    name: String,
+    redis: Redis,
+    decide: Decide,
+    sync: Duration,
+    plain_keys: bool,
+    node: Option<String>,
+}
+
+impl FleetBuilder {
+    /// What opens a breaker for the whole fleet. Defaults to [`Decide::Majority`].
+    pub fn decide(self, decide: Decide) -> Self {
+        Self { decide, ..self }
+    }
+
+    /// How often this node sends what it has seen, from 1 ms to 1 hour. Defaults to 250 ms.
+    ///
+    /// Trips, verdicts and forces do not wait for it.
+    pub fn sync(self, sync: Duration) -> Self {
+        Self { sync, ..self }
+    }
+
+    /// Mirrors each breaker's state to the key named as the breaker, as shurutech/circuit-breaker keeps it, and obeys
+    /// other writers of that key. Off by default, and an error with a Cluster.
+    pub fn plain_keys(self, plain_keys: bool) -> Self {
+        Self { plain_keys, ..self }
+    }
+
+    /// The name by which other nodes know this one. It need not be unique. Defaults to `HOSTNAME/PID`.
+    pub fn node(self, name: impl Into<String>) -> Self {
+        Self { node: Some(name.into()), ..self }
+    }
+
+    /// Checks the settings, and starts nothing.
+    ///
+    /// # Errors
+    ///
+    /// Names the first setting that cannot work.
+    pub fn check(&self) -> Result<(), Error> {
+        Error::unless(!self.name.is_empty(), "name", "must not be empty")?;
+        Error::unless(!self.name.contains(['{', '}']), "name", "must not hold { or }, which mark a Cluster slot")?;
+        let is_sane = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.sync);
+        Error::unless(is_sane, "sync", "must be from 1ms to 1h")?;
+        let message = "cannot be used with a cluster, where those keys lie outside the fleet's slot";
+        Error::unless(!self.plain_keys || self.redis.kind != Kind::Cluster, "plain_keys", message)
+    }
+
+    /// Joins the fleet in the background. It does not wait, and Redis need not be up.
+    ///
+    /// # Errors
+    ///
+    /// A setting cannot work, or the system would not start a thread.
+    pub fn start(self) -> Result<Fleet, Error> {
+        self.check()?;
+        let host = || hostname::get().unwrap_or_default().to_string_lossy().into_owned();
+        let node = self.node.unwrap_or_else(|| format!("{}/{}", host(), std::process::id()));
+        Ok(Fleet { name: self.name.into(), node: node.into(), is_connected: Arc::default() })
+    }
+}
