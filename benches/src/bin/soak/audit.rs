@@ -1,0 +1,94 @@
+//! The checks at the end. Each prints its figures and returns what is wrong with them.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use ampfuse_testkit::{Sidecar, eventually};
+
+use crate::callers::Kind;
+use crate::ledger::{Ending, Ledger};
+use crate::world::World;
+
+/// What the allocator may keep beyond the warm-up's figure: a fifth of it, and this many KiB.
+const MEMORY_SLACK_KIB: u64 = 2048;
+/// Room for a few cached pipes. A leak of even one call in a hundred is larger.
+const DESCRIPTOR_SLACK: usize = 4;
+
+pub struct Footprint {
+    resident_kib: u64,
+    descriptors: usize,
+}
+
+impl Footprint {
+    /// Measures once the calls have ended, the pools are empty and the fleet is back.
+    pub fn at_rest(World { sidecar, upstreams, .. }: &World) -> Self {
+        eventually("no call is in flight", || sidecar.metric("ampfuse_in_flight", &[]) == Some(0.0));
+        eventually("the fleet is connected", || sidecar.metric("ampfuse_fleet_connected", &[]) == Some(1.0));
+        upstreams.close_connections();
+        let mut descriptors = usize::MAX;
+        eventually("the count of descriptors settles", || {
+            sleep(Duration::from_millis(500));
+            std::mem::replace(&mut descriptors, sidecar.descriptors()) == descriptors
+        });
+        Self { resident_kib: sidecar.resident_kib(), descriptors }
+    }
+}
+
+pub fn growth(warm: &Footprint, end: &Footprint) -> Vec<String> {
+    println!("\n| At rest | Resident KiB | Descriptors |\n|---|--:|--:|");
+    for (when, footprint) in [("after the warm-up", warm), ("at the end", end)] {
+        println!("| {when} | {} | {} |", footprint.resident_kib, footprint.descriptors);
+    }
+    broken([
+        ("memory ends flat", end.resident_kib <= warm.resident_kib * 6 / 5 + MEMORY_SLACK_KIB),
+        ("descriptors end flat", end.descriptors <= warm.descriptors + DESCRIPTOR_SLACK),
+    ])
+}
+
+pub fn counters(sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
+    println!("\n| Callers | Echoed | Failed | Refused | Cut | Abandoned | The breaker's counts | Retries |");
+    println!("|---|--:|--:|--:|--:|--:|---|--:|");
+    Kind::ALL.into_iter().flat_map(|kind| reconcile(kind, sidecar, ledger)).collect()
+}
+
+fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
+    let name = kind.name();
+    let [echoed, failed, turned_away, cut, abandoned] =
+        [Ending::Echoed, Ending::Failed, Ending::Refused, Ending::Cut, Ending::Abandoned]
+            .map(|ending| ledger.count(kind, ending));
+    let [success, failure, timeout, ignored, refused] =
+        ["success", "failure", "timeout", "ignored", "refused"].map(|outcome| sidecar.calls(&name, outcome));
+    let metric = |series| sidecar.metric(series, &[("breaker", &name)]).map(|value| value as u64);
+    let retries = metric("ampfuse_retries_total").unwrap_or(0);
+    let attempts = success + failure + timeout + ignored;
+    println!(
+        "| {name} | {echoed} | {failed} | {turned_away} | {cut} | {abandoned} | {success} success, {failure} failure, \
+         {timeout} timeout, {ignored} ignored, {refused} refused | {retries} |"
+    );
+
+    let mut rules = vec![
+        ("/metrics counts the same calls as the API", metric("ampfuse_calls_total") == Some(attempts)),
+        ("/metrics counts the same refusals as the API", metric("ampfuse_refused_total") == Some(refused)),
+    ];
+    if kind == Kind::Vanishing {
+        rules.push(("callers that vanish are not the upstream's failures", failure + refused == 0));
+        rules.push(("some of their calls are counted, and none twice", (1..=abandoned).contains(&attempts)));
+    } else {
+        rules.push(("each attempt is one outcome", attempts == echoed + failed + cut + retries));
+        rules.push(("each echo is a success", (echoed..=echoed + cut).contains(&success)));
+        // A retry that the breaker refuses is counted, but its caller gets the last real result.
+        rules.push((
+            "each refusal is counted",
+            refused == turned_away || kind == Kind::Retried && refused > turned_away,
+        ));
+        rules.push(match kind {
+            Kind::Steady => ("a healthy upstream is never affected", echoed > 0 && failed + turned_away == 0),
+            _ => ("the breaker both served and refused", echoed > 0 && turned_away > 0),
+        });
+    }
+    broken(rules).into_iter().map(|rule| format!("{name}: {rule}")).collect()
+}
+
+fn broken<'a>(rules: impl IntoIterator<Item = (&'a str, bool)>) -> Vec<String> {
+    rules.into_iter().filter(|(_, holds)| !holds).map(|(rule, _)| format!("not true: {rule}")).collect()
+}

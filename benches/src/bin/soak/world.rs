@@ -1,0 +1,128 @@
+//! The sidecar, its neighbours, and the cycle of things that happen to them.
+
+use std::future::pending;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use ampfuse_testkit::{Launch, Redis, Sidecar, Signal, together};
+use anyhow::{Result, bail};
+use tokio::runtime::{Builder, Handle};
+
+use crate::callers::{Kind, Line};
+use crate::ledger::Ledger;
+use crate::upstreams::{Upstreams, Weather};
+
+pub const CYCLE: Duration = Duration::from_secs(10);
+const CALLERS_OF_A_KIND: usize = 4;
+const PAUSE: Duration = Duration::from_millis(80);
+/// Ten times the usual connections.
+const SURGE: usize = 10 * CALLERS_OF_A_KIND * Kind::ALL.len();
+
+pub struct World {
+    pub sidecar: Sidecar,
+    pub upstreams: Upstreams,
+    redis: Redis,
+    runtime: Handle,
+}
+
+impl World {
+    pub fn start(binary: &Path) -> Result<Self> {
+        let driver = Builder::new_current_thread().enable_all().build()?;
+        let runtime = driver.handle().clone();
+        thread::spawn(move || driver.block_on(pending::<()>()));
+        let (upstreams, redis) = (Upstreams::start(runtime.clone()), Redis::start());
+        let sidecar = Launch::new(binary).config(&config(&upstreams, &redis, 0)).args(&["--workers", "2"]).start();
+        Ok(Self { sidecar, upstreams, redis, runtime })
+    }
+
+    /// Runs these cycles under traffic, and returns once every caller has left.
+    pub fn run(&mut self, cycles: Range<u64>, ledger: &Ledger) -> Result<()> {
+        let line = &Line::open(self.sidecar.port, self.upstreams.tcp.authority(), self.runtime.clone())?;
+        let (over, first) = (&AtomicBool::new(false), cycles.start);
+        thread::scope(|scope| {
+            let _end = SetOnDrop(over);
+            for (caller, kind) in Kind::ALL.repeat(CALLERS_OF_A_KIND).into_iter().enumerate() {
+                let turns = (0..).take_while(|_| !over.load(Relaxed));
+                scope.spawn(move || call(line, ledger, kind, &format!("{first}.{caller}"), turns, PAUSE));
+            }
+            for cycle in cycles {
+                scope.spawn(move || surge(line, ledger, cycle));
+                self.disturb(cycle);
+                if let Some(exit) = self.sidecar.exit_status() {
+                    bail!("the sidecar ended with {exit}:\n{}", self.sidecar.log());
+                }
+                if !ledger.faults().is_empty() {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// One cycle: four outages with a recovery after each, and something else going on in each of them.
+    fn disturb(&mut self, cycle: u64) {
+        let mut outages = [Weather::Hanging, Weather::Resetting, Weather::Failing, Weather::Down];
+        fastrand::Rng::with_seed(cycle).shuffle(&mut outages);
+        for (step, weather) in outages.into_iter().enumerate() {
+            self.upstreams.set(weather);
+            match step {
+                0 => self.redis.kill(),
+                1 => self.redis.restart(),
+                2 => self.sidecar.rewrite("upstreams: {half: {url"),
+                _ => self.sidecar.rewrite(&config(&self.upstreams, &self.redis, cycle + 1)),
+            }
+            self.sidecar.signal(Signal::HUP);
+            sleep(CYCLE / 10);
+            self.upstreams.set(Weather::Fair);
+            sleep(CYCLE * 3 / 20);
+        }
+    }
+}
+
+/// Stops the callers on a panic too, which would otherwise wait for them for ever.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+fn surge(line: &Line, ledger: &Ledger, cycle: u64) {
+    sleep(CYCLE / 2);
+    together(SURGE, |caller| call(line, ledger, Kind::Steady, &format!("surge{cycle}.{caller}"), 0..3, CYCLE / 10));
+}
+
+fn call(line: &Line, ledger: &Ledger, kind: Kind, caller: &str, turns: impl Iterator<Item = u64>, pause: Duration) {
+    let mut kept = None;
+    for turn in turns {
+        let id = format!("{}-{caller}-{turn}", kind.name());
+        ledger.record(kind, &id, line.call(kind, &id, &mut kept));
+        sleep(pause);
+    }
+}
+
+/// Each edition changes a policy, and replaces an upstream that nobody calls.
+fn config(upstreams: &Upstreams, redis: &Redis, edition: u64) -> String {
+    let Upstreams { steady, http1, http2, tcp, websocket, .. } = upstreams;
+    let [steady, http1, http2, websocket] = [steady, http1, http2, websocket].map(|server| server.url());
+    let (tcp, redis, open_for) = (tcp.authority(), redis.url(), 200 + edition % 2 * 100);
+    format!(
+        "
+fleet: {{name: soak, redis: '{redis}'}}
+defaults: {{timeout: 400ms, trip: {{consecutive: 5}}, open_for: {open_for}ms}}
+upstreams:
+  steady: {{url: '{steady}', timeout: 20s}}
+  vanishing: {{url: '{steady}', timeout: 20s}}
+  flaky: {{url: '{http1}'}}
+  retried: {{url: '{http1}', retry: {{intervals: [10ms, 50ms]}}}}
+  http2: {{url: '{http2}', http2: true}}
+  tunnel: {{hosts: ['{tcp}']}}
+  websocket: {{url: '{websocket}'}}
+  edition{edition}: {{url: '{steady}'}}
+"
+    )
+}
