@@ -7,7 +7,7 @@ use crate::config::{Config, Loaded, Unlisted};
 pub fn greet(loaded: &Loaded, serving: &Serving, workers: usize, with_hint: bool) {
     let (version, config) = (env!("CARGO_PKG_VERSION"), &loaded.config);
     tracing::info!("ampfuse {version} is listening on {}, with {}.", serving.proxy, counted(workers, "worker"));
-    match loaded.files.first() {
+    match &loaded.file {
         Some(file) => tracing::info!("Read {}: {}.", file.display(), summary(config)),
         None => tracing::info!("There is no ampfuse.yaml, so the defaults apply: {}.", summary(config)),
     }

@@ -35,6 +35,17 @@ impl Listeners {
         }
     }
 
+    /// These, where an upstream that `config` has only renamed keeps its port.
+    pub fn with_names_of(&self, config: &Config) -> Self {
+        let heir = |name: &String, address| {
+            let mut newcomers = config.upstreams.iter().filter(|(name, _)| !self.own_ports.contains_key(*name));
+            let heir = newcomers.find(|(_, upstream)| upstream.listen == Some(address));
+            heir.filter(|_| !config.upstreams.contains_key(name)).map_or(name, |(name, _)| name).clone()
+        };
+        let own_ports = self.own_ports.iter().map(|(name, &address)| (heir(name, address), address)).collect();
+        Self { own_ports, ..*self }
+    }
+
     /// A warning for each address that `wanted` has otherwise.
     pub fn differences(&self, wanted: &Self) -> Vec<String> {
         let mut keys = vec![

@@ -3,6 +3,7 @@
 //! All of that shares the main thread with the admin API and the exporters. Calls are served by the proxy's workers.
 
 mod child;
+mod fleet;
 mod greeting;
 mod listeners;
 mod reload;
@@ -41,16 +42,22 @@ pub struct Args {
     #[command(flatten)]
     overrides: config::Overrides,
     /// Threads that serve calls [default: one for each core, at most 4]
-    #[arg(long, env = "AMPFUSE_WORKERS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, env = unless_empty("AMPFUSE_WORKERS"), value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: Option<u16>,
     /// Append a line of JSON for each attempt to this file, or to stdout for `-`
-    #[arg(long, env = "AMPFUSE_ACCESS_LOG", value_name = "FILE")]
+    #[arg(long, env = unless_empty("AMPFUSE_ACCESS_LOG"), value_name = "FILE")]
     access_log: Option<PathBuf>,
     #[command(flatten)]
     logs: logs::Options,
     /// A command to run with the proxy variables set. Its exit status becomes ours
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
+}
+
+/// For clap, which would take an empty variable for a value.
+pub fn unless_empty(variable: &'static str) -> Option<&'static str> {
+    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -1,7 +1,6 @@
 //! Reading the files again, when they change or on SIGHUP.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -50,8 +49,7 @@ impl Reloader {
         let began = SystemTime::now();
         let loaded = config::load(&source, &overrides)?;
         let tried = Stamps::after_reading(&loaded.files, began);
-        let reader =
-            Reader { source, overrides, listeners: Listeners::of(&loaded.config), may_be_blank: tried.blank() };
+        let reader = Reader { source, overrides, listeners: Listeners::of(&loaded.config) };
         let said = [&loaded.notices[..], &loaded.warnings].concat();
         Ok((Self { reader, tried, said, rejection: None }, loaded))
     }
@@ -101,7 +99,8 @@ impl Reloader {
         let Err(error) = result else { return sidecar.events.reloaded(Ok(())) };
         let error = format!("{error:#}");
         if trigger != Trigger::Retry || earlier.is_none_or(|earlier| earlier.error != error) {
-            tracing::error!("The reload is rejected, and nothing has changed: {error}");
+            let on_one_line = error.replace(":\n  ", ": ").replace("\n  ", "; ");
+            tracing::error!("The reload is rejected, and nothing has changed: {on_one_line}");
             sidecar.events.reloaded(Err(&error));
         }
         self.rejection = Some(Rejection { error, retry_at: Instant::now() + RETRY.max(timer.elapsed() * RETRY_COST) });
@@ -119,7 +118,6 @@ impl Reloader {
         warnings.iter().filter(is_news).for_each(|warning| tracing::warn!("{warning}"));
         self.said = [notices, warnings].concat();
         self.tried = self.tried.carried_over_to(&files, began);
-        self.reader.may_be_blank = self.tried.blank();
         Ok(())
     }
 }
@@ -130,30 +128,27 @@ struct Reader {
     source: Source,
     overrides: Overrides,
     listeners: Listeners,
-    /// Files that held nothing from the start.
-    may_be_blank: Vec<PathBuf>,
 }
 
 impl Reader {
     fn read(&self, stamps: &Stamps) -> anyhow::Result<Loaded> {
-        // At start-up either of these would mean the defaults. Here it would throw every upstream away.
+        // At start-up this would mean the defaults. Here it would throw every upstream away.
         if let Some(path) = stamps.missing_first() {
             bail!("{} is gone, or is not a file that can be read twice", path.display());
         }
-        let mut loaded = config::load(&self.source, &self.overrides)?;
-        let was_emptied = |path: &PathBuf| loaded.files.contains(path) && !self.may_be_blank.contains(path);
-        if let Some(path) = stamps.blank().into_iter().find(was_emptied) {
+        let mut loaded = config::reload(&self.source, &self.overrides)?;
+        if let Some(path) = stamps.blank().find(|path| loaded.files.contains(path)) {
             bail!("{} is empty", path.display());
         }
 
-        let restarts = self.listeners.differences(&Listeners::of(&loaded.config));
-        if loaded.config.listen != self.listeners.proxy {
+        let bound = self.listeners.with_names_of(&loaded.config);
+        let restarts = bound.differences(&Listeners::of(&loaded.config));
+        if loaded.config.listen != bound.proxy {
             // The default of `unlisted` must follow the address in use, or a public proxy could open.
-            let mut overrides = self.overrides.clone();
-            overrides.listen = Some(self.listeners.proxy);
-            loaded = config::load(&self.source, &overrides)?;
+            let overrides = Overrides { listen: Some(bound.proxy), ..self.overrides.clone() };
+            loaded = config::reload(&self.source, &overrides)?;
         }
-        self.listeners.impose(&mut loaded.config)?;
+        bound.impose(&mut loaded.config)?;
         loaded.warnings.extend(restarts);
         Ok(loaded)
     }

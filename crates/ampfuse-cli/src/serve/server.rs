@@ -10,6 +10,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
+use super::fleet;
 use super::signals::Signals;
 use crate::admin;
 use crate::config::{Config, Loaded};
@@ -44,6 +45,7 @@ impl Server {
         let (admin_listener, admin) = bind(config.admin, "the admin API", "--admin").await?.unzip();
         let (metrics_listener, metrics) = bind(config.metrics.listen, "metrics", "--metrics-listen").await?.unzip();
         let sidecar = Sidecar::new(config.clone(), workers, access_log);
+        sidecar.breakers.share_with(config.fleet.as_ref().map(fleet::join).transpose()?);
         let proxy = Proxy::start(&sidecar, workers, &admin.into_iter().chain(metrics).collect::<Vec<_>>())?;
 
         if let Some(listener) = admin_listener {
@@ -64,8 +66,13 @@ impl Server {
         if *before == config {
             return Ok(false);
         }
+        let changes_fleet = config.fleet != before.fleet;
+        let fleet = config.fleet.as_ref().filter(|_| changes_fleet).map(fleet::join).transpose()?;
         self.proxy.reload(config)?;
         let after = sidecar.config.load();
+        if changes_fleet {
+            sidecar.breakers.share_with(fleet);
+        }
         sidecar.access_log.set_verbose(after.verbose);
         if after.metrics.otlp != before.metrics.otlp {
             self.exporter.replace(Exporter::start(sidecar));

@@ -62,9 +62,9 @@ impl Stamps {
     }
 
     /// The files that hold nothing, as one does between being truncated and being written.
-    pub fn blank(&self) -> Vec<PathBuf> {
+    pub fn blank(&self) -> impl Iterator<Item = &PathBuf> {
         let small = self.0.iter().filter(|(_, stamp)| stamp.is_some_and(|stamp| stamp.size <= LARGEST_BLANK));
-        let is_blank = |path: &PathBuf| fs::read(path).is_ok_and(|content| content.trim_ascii().is_empty());
-        small.map(|(path, _)| path.clone()).filter(is_blank).collect()
+        let is_blank = |path: &&PathBuf| fs::read(path).is_ok_and(|content| content.trim_ascii().is_empty());
+        small.map(|(path, _)| path).filter(is_blank)
     }
 }

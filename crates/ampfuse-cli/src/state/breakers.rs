@@ -1,11 +1,13 @@
 //! Every breaker of the process: those that the file names, and those of unlisted hosts.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::SystemTime;
 
 use ampfuse::{Breaker, EventKind, Policy, Registry, State};
+use ampfuse_redis::Fleet;
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
@@ -49,14 +51,16 @@ pub struct Breakers {
     configured: ArcSwap<BTreeMap<String, Arc<Watched>>>,
     unlisted: Registry<Entry>,
     unguarded: AtomicU64,
+    /// Locked while a breaker is being shared, so that none is left in a fleet that has been replaced.
+    fleet: RwLock<Option<Fleet>>,
     workers: usize,
     events: Events,
 }
 
 impl Breakers {
     pub fn new(config: &Config, workers: usize, events: Events) -> Self {
-        let unlisted = Registry::new(MAX_UNLISTED);
-        let breakers = Self { configured: ArcSwap::default(), unlisted, unguarded: 0.into(), workers, events };
+        let (unlisted, fleet) = (Registry::new(MAX_UNLISTED), RwLock::default());
+        let breakers = Self { configured: ArcSwap::default(), unlisted, unguarded: 0.into(), fleet, workers, events };
         breakers.apply(config);
         breakers
     }
@@ -67,17 +71,44 @@ impl Breakers {
         for upstream in config.upstreams.values() {
             let (name, policy) = (&upstream.breaker, &upstream.settings.policy);
             after.entry(name.clone()).or_insert_with(|| {
-                let kept = before.get(name).cloned().or_else(|| self.unlisted.remove(name).map(|entry| entry.0));
-                kept.inspect(|watched| watched.adopt(policy)).unwrap_or_else(|| self.make(name, policy))
+                let watched = before.get(name).cloned().unwrap_or_else(|| {
+                    let new = self.unlisted.remove(name).map_or_else(|| self.make(name, policy), |entry| entry.0);
+                    self.tell_fleet(Fleet::share, &new);
+                    new
+                });
+                watched.adopt(policy);
+                watched
             });
+        }
+        // A call in flight may keep a removed breaker alive for a long time.
+        for (_, removed) in before.iter().filter(|(name, _)| !after.contains_key(*name)) {
+            self.tell_fleet(Fleet::unshare, removed);
         }
         self.configured.store(after.into());
         for Entry(watched) in self.unlisted.values() {
             match config.unlisted {
                 Unlisted::Guard => watched.adopt(&config.defaults.policy),
-                _ => drop(self.unlisted.remove(watched.breaker.name())),
+                Unlisted::Forward | Unlisted::Deny => {
+                    self.unlisted.remove(watched.breaker.name());
+                    self.tell_fleet(Fleet::unshare, &watched);
+                }
             }
         }
+    }
+
+    /// Shares every breaker, and those to come, with `fleet` in place of the one before.
+    pub fn share_with(&self, fleet: Option<Fleet>) {
+        let old = mem::replace(&mut *self.fleet.write().unwrap_or_else(PoisonError::into_inner), fleet);
+        if let Some(old) = old {
+            self.unsorted().iter().for_each(|watched| old.unshare(&watched.breaker));
+        }
+        self.configured.load().values().for_each(|watched| self.tell_fleet(Fleet::share, watched));
+        self.unlisted.values().iter().for_each(|entry| self.tell_fleet(Fleet::share_without_plain_key, &entry.0));
+    }
+
+    /// `None` without a fleet.
+    pub fn is_fleet_connected(&self) -> Option<bool> {
+        self.fleet().as_ref().map(Fleet::is_connected)
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Watched>> {
@@ -86,8 +117,7 @@ impl Breakers {
 
     /// The breaker of an unlisted `host:port`. Without room for one, the call is counted as unguarded.
     pub fn for_unlisted(&self, name: &str, policy: &Policy) -> Option<Arc<Watched>> {
-        let make = || self.unlisted.get_or_insert_with(name, || Entry(self.make(name, policy))).map(|entry| entry.0);
-        let watched = self.get(name).or_else(make);
+        let watched = self.get(name).or_else(|| self.add_unlisted(name, policy));
         if watched.is_none() {
             self.unguarded.fetch_add(1, Relaxed);
         }
@@ -110,6 +140,28 @@ impl Breakers {
 
     pub fn unguarded_calls(&self) -> u64 {
         self.unguarded.load(Relaxed)
+    }
+
+    fn add_unlisted(&self, name: &str, policy: &Policy) -> Option<Arc<Watched>> {
+        let mut ours = None;
+        let Entry(kept) =
+            self.unlisted.get_or_insert_with(name, || Entry(ours.insert(self.make(name, policy)).clone()))?;
+        // Where workers race for a host, only the breaker that was kept is shared.
+        if ours.is_some_and(|ours| Arc::ptr_eq(&ours, &kept)) {
+            // Callers choose this name, so it must not become that of a key in Redis.
+            self.tell_fleet(Fleet::share_without_plain_key, &kept);
+        }
+        Some(kept)
+    }
+
+    fn fleet(&self) -> RwLockReadGuard<'_, Option<Fleet>> {
+        self.fleet.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn tell_fleet(&self, action: fn(&Fleet, &Breaker), watched: &Watched) {
+        if let Some(fleet) = &*self.fleet() {
+            action(fleet, &watched.breaker);
+        }
     }
 
     fn unsorted(&self) -> Vec<Arc<Watched>> {

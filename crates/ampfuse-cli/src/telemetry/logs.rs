@@ -17,6 +17,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 
 use super::spool::{Destination, Spool};
+use crate::serve::unless_empty;
 
 const QUEUE_BYTES: usize = 1 << 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -24,11 +25,13 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(id = "logs")]
 pub struct Options {
-    /// How the log's lines look
-    #[arg(long, env = "AMPFUSE_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value_t, ignore_case = true)]
+    /// Whether the log is for people or for programs
+    #[arg(long, env = unless_empty("AMPFUSE_LOG_FORMAT"), value_name = "FORMAT")]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
     log_format: Format,
-    /// The least that a line must matter
-    #[arg(long, env = "AMPFUSE_LOG_LEVEL", value_name = "LEVEL", value_enum, default_value_t, ignore_case = true)]
+    /// The lowest level that is logged
+    #[arg(long, env = unless_empty("AMPFUSE_LOG_LEVEL"), value_name = "LEVEL")]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
     log_level: Threshold,
 }
 

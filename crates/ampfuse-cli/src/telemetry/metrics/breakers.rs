@@ -86,7 +86,17 @@ pub fn families(readings: &[Reading]) -> Vec<Family> {
             help: "The concurrency limit as it stands.",
             points: Points::Gauge(each(readings, |it| it.snapshot.concurrency_limit.map(f64::from))),
         },
+        Family {
+            name: "ampfuse_limit_changes_total",
+            help: "Moves of an adaptive limit.",
+            points: Points::Counter(readings.iter().flat_map(limit_changes).collect()),
+        },
     ]
+}
+
+fn limit_changes(reading: &Reading) -> impl Iterator<Item = Point<u64>> {
+    let changes = reading.snapshot.limit_changes.iter();
+    changes.map(|(limit, cause, count)| point(reading, &[("limit", limit), ("cause", cause.as_str())], count))
 }
 
 /// A series for each breaker that has the value.

@@ -84,9 +84,19 @@ fn of_the_process(sidecar: &Sidecar) -> Vec<Family> {
             points: counter(dropped_lines()),
         },
         Family {
+            name: "ampfuse_events_dropped_total",
+            help: "Events that a stalled reader of /api/events did not get.",
+            points: counter(sidecar.events.dropped()),
+        },
+        Family {
             name: "ampfuse_reload_rejected",
             help: "1 while the files on disk are rejected, and an earlier configuration is in effect.",
             points: switch(Some(sidecar.reload_rejected.load(Relaxed))),
+        },
+        Family {
+            name: "ampfuse_fleet_connected",
+            help: "1 while Redis answers, 0 while this node decides alone.",
+            points: switch(sidecar.breakers.is_fleet_connected()),
         },
     ]
 }
