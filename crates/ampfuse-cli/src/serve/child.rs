@@ -37,7 +37,7 @@ impl Child {
                 signal = self.signals.next() => signal.pass_to(&self.process),
                 status = self.process.wait() => {
                     let status = status.context("cannot wait for the command")?;
-                    tracing::info!("The command has ended, with {status}.");
+                    tracing::info!("The command has ended ({status}).");
                     return Ok(exit_code(status));
                 }
             }

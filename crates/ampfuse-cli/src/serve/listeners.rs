@@ -76,3 +76,26 @@ impl Listeners {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Secret;
+
+    #[test]
+    fn a_public_admin_listener_cannot_lose_its_token() {
+        let public = Some("0.0.0.0:9129".parse().unwrap());
+        let bound = Listeners::of(&Config { admin: public, ..Config::default() });
+        let mut moved_to_loopback = Config::default();
+        assert!(bound.impose(&mut moved_to_loopback).is_err());
+        moved_to_loopback.admin_token = Some(Secret("kept".into()));
+        bound.impose(&mut moved_to_loopback).unwrap();
+        assert_eq!(moved_to_loopback.admin, public);
+    }
+
+    #[test]
+    fn a_listener_on_every_address_is_reached_on_loopback() {
+        let urls = ["0.0.0.0:1", "[::]:1", "10.0.0.1:1"].map(|address| url_of(address.parse().unwrap()));
+        assert_eq!(urls, ["http://127.0.0.1:1", "http://[::1]:1", "http://10.0.0.1:1"]);
+    }
+}

@@ -110,11 +110,12 @@ impl Server {
                 exporter.finish().await;
             }
         };
-        let has_drained = may_drain
-            && tokio::select! {
-                () = drain => true,
-                _ = signals.next() => false,
-            };
+        // Either way the proxy is dropped here, so the calls that it cuts reach the access log before the flush.
+        let has_drained = tokio::select! {
+            () = drain, if may_drain => true,
+            _ = signals.next(), if may_drain => false,
+            else => false,
+        };
         if !has_drained {
             tracing::warn!("Stopping at once, on another signal.");
         }
