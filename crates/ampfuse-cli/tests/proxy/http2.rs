@@ -1,0 +1,231 @@
+//! HTTP/2 from callers and to upstreams.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use ampfuse_testkit::{Conn, Gate, Message, Origin, Pki, Reply, Request, Server, Sidecar, eventually, together};
+
+use crate::support::frames::{INTERNAL_ERROR, Peer, REFUSED_STREAM};
+use crate::support::http2::{Caller, fields, upstream};
+use crate::support::*;
+
+fn to(sidecar: &Sidecar, method: &str, path: &str) -> http::request::Builder {
+    http::Request::builder().method(method).uri(sidecar.url() + path)
+}
+
+/// An upstream whose first connection goes as `first` says, and whose later ones echo.
+fn once(first: fn(Peer) -> io::Result<()>, keys: &str) -> (Server, Sidecar) {
+    let used = AtomicBool::new(false);
+    let handler = move |conn: Conn| (if used.swap(true, SeqCst) { Peer::echo_all } else { first })(Peer::accept(conn)?);
+    guarded_by_hand(handler, &format!("http2: true, {keys}"))
+}
+
+#[test]
+fn a_caller_multiplexes_over_an_http_1_upstream() {
+    let origin = Origin::with(|request| Reply::ok().header("Connection", "keep-alive").body(request.body.clone()));
+    let sidecar = gateway(&origin.url(), "");
+    let caller = Caller::open(sidecar.port);
+    together(20, |index| {
+        let body = noise(index * 10_000);
+        assert!(caller.call(to(&sidecar, "POST", "/api/a?q"), body.clone()).body == body);
+    });
+    assert_eq!((&*origin.last().target, origin.last().header("host")), ("/a?q", Some(&*origin.authority())));
+    assert_calls(&sidecar, "20 success");
+}
+
+#[test]
+fn the_gateway_answers_under_any_name_for_the_sidecar() {
+    let (_origin, sidecar) = guarded(Reply::ok(), "");
+    let caller = Caller::open(sidecar.port);
+    for host in ["localhost", "sidecar.localhost"] {
+        assert_eq!(caller.call(http::Request::get(format!("http://{host}:{}/api/", sidecar.port)), "").text(), "ok");
+    }
+    assert_ours(&caller.call(to(&sidecar, "GET", "/nobody"), ""), 404, "destination_not_found");
+}
+
+#[test]
+fn a_listed_host_is_reached_by_its_authority() {
+    let origin = Origin::start(Reply::ok());
+    let sidecar = forward(&origin.authority(), "");
+    assert_eq!(Caller::open(sidecar.port).call(http::Request::get(origin.url() + "/a"), "").text(), "ok");
+    assert_calls(&sidecar, "1 success");
+}
+
+#[test]
+fn split_cookies_are_joined_for_an_http_1_upstream() {
+    let (origin, sidecar) = guarded(Reply::ok(), "");
+    let request = to(&sidecar, "GET", "/api/").header("cookie", "a=1").header("cookie", "b=2; c=3");
+    Caller::open(sidecar.port).call(request, "");
+    let seen = origin.last();
+    assert_eq!(seen.header_lines("cookie"), ["a=1; b=2; c=3"]);
+    assert_eq!((seen.header("via"), seen.header("transfer-encoding")), (Some("2 ampfuse"), None));
+}
+
+#[test]
+fn a_broken_body_resets_its_stream_and_no_other() {
+    let (origin, sidecar) = guarded(Reply::ok(), "");
+    origin.queue([Reply::raw(format!("{CHUNKED_HEAD}{}", chunk("half"))).then_close()]);
+    let caller = Caller::open(sidecar.port);
+    caller.try_call(to(&sidecar, "GET", "/api/"), "").unwrap_err();
+    assert_eq!(caller.call(to(&sidecar, "GET", "/api/"), "").text(), "ok");
+    sidecar.force("api", "open");
+    assert_refused(&caller.call(to(&sidecar, "POST", "/api/"), noise(MIB)));
+}
+
+#[test]
+fn no_answer_to_head_has_a_body() {
+    let (origin, sidecar) = guarded(Reply::ok(), "fallback: {body: spare, when: [status]}");
+    origin.queue([Reply::ok(), Reply::status(500)]);
+    let caller = Caller::open(sidecar.port);
+    for (path, status) in [("/api/", 200), ("/api/", 200), ("/nobody", 404)] {
+        let answer = caller.call(to(&sidecar, "HEAD", path), "");
+        assert_eq!((answer.status, &*answer.text()), (status, ""));
+    }
+}
+
+#[test]
+fn a_stream_that_is_not_read_loses_its_slot_at_the_idle_timeout() {
+    let (_origin, sidecar) = guarded(Reply::ok().body(noise(4 * MIB).repeat(4)), "idle_timeout: 500ms");
+    let caller = Caller::open(sidecar.port);
+    let _unread = caller.begin(to(&sidecar, "GET", "/api/"), "").unwrap();
+    assert_calls(&sidecar, "1 success");
+}
+
+#[test]
+fn calls_past_the_upstreams_limit_on_streams_do_not_wait_behind_it() {
+    let gate = Gate::new();
+    let (held, arrived) = (gate.clone(), Arc::new(AtomicUsize::new(0)));
+    // hyper's server allows 200 streams. The last call to arrive releases them all.
+    let server = upstream(move |_| {
+        if arrived.fetch_add(1, SeqCst) + 1 == 250 {
+            held.open();
+        }
+        held.wait();
+        Message { status: 200, ..Message::default() }
+    });
+    let sidecar = gateway(&server.url(), "http2: true, timeout: 20s");
+    let statuses = together(250, |_| sidecar.get("/api/").status);
+    gate.open();
+    assert_eq!(statuses, [200; 250]);
+}
+
+#[test]
+fn a_head_over_64_kib_is_not_passed_on() {
+    let (origin, sidecar) = guarded(Reply::ok(), "");
+    let call = |kib| {
+        let request =
+            (0..kib).fold(to(&sidecar, "GET", "/api/"), |all, n| all.header(format!("x-{n}"), "x".repeat(1000)));
+        Caller::open(sidecar.port).try_call(request, "").map(|answer| answer.status).ok()
+    };
+    assert_eq!(call(50), Some(200));
+    assert!(matches!(call(70), Some(431) | None));
+    assert_eq!(origin.hits(), 1);
+}
+
+#[test]
+fn http_1_callers_share_one_connection_to_an_http_2_upstream() {
+    let server = upstream(|request| {
+        let headers = fields(&[("x-url", &request.target), ("x-host", request.header("host").unwrap_or("none"))]);
+        Message { status: 200, headers, ..request }
+    });
+    let sidecar = gateway(&format!("{}/v1", server.url()), "http2: true");
+    together(20, |index| {
+        let body = noise(index * 10_000);
+        let answer = sidecar.call(&Request::post("/api/a?q", body.clone()).header("Connection", "keep-alive"));
+        assert_eq!(answer.header("x-url"), Some(&*format!("{}/v1/a?q", server.url())), "{answer:?}");
+        assert!(answer.body == body && ["none", &server.authority()].contains(&answer.header("x-host").unwrap()));
+    });
+    eventually("one connection is kept", || server.open_connections() == 1);
+}
+
+#[test]
+fn trailers_need_no_announcement() {
+    let trailers = || fields(&[("x-sum", "97")]);
+    let server = upstream(move |request| Message { status: 200, trailers: trailers(), ..request });
+    let sidecar = gateway(&server.url(), "http2: true");
+    assert_eq!(Caller::open(sidecar.port).call(to(&sidecar, "POST", "/api/"), "a").trailers, trailers());
+}
+
+#[test]
+fn over_tls_alpn_decides() {
+    let pki = Pki::generate();
+    let mut config = Arc::unwrap_or_clone(pki.serving());
+    config.alpn_protocols = vec![b"h2".into()];
+    let config = Arc::new(config);
+    let modern = Server::start(move |conn| Peer::accept(conn.tls_server(Arc::clone(&config))?)?.echo_all());
+    assert_eq!(gateway(&modern.https_url(), &trust(&pki)).call(&Request::post("/api/", "h2")).text(), "h2");
+
+    let old = Origin::tls(pki.serving(), Reply::ok());
+    assert_eq!(gateway(&old.https_url(), &format!("http2: true, {}", trust(&pki))).get("/api/").text(), "ok");
+}
+
+#[test]
+fn a_post_that_goaway_declares_unprocessed_is_sent_again_at_no_cost() {
+    let leave = |mut peer: Peer| {
+        let last = peer.echo_one()?;
+        peer.request()?;
+        peer.go_away(last)?;
+        peer.fall_silent()
+    };
+    let (server, sidecar) = once(leave, BRITTLE);
+    assert_eq!(["one", "two"].map(|body| sidecar.call(&Request::post("/api/", body)).text()), ["one", "two"]);
+    assert_eq!(server.connections(), 2);
+    assert_calls(&sidecar, "2 success");
+}
+
+#[test]
+fn a_refused_stream_is_sent_again_and_any_other_reset_is_a_failure() {
+    let reset_twice = |mut peer: Peer| {
+        for code in [INTERNAL_ERROR, REFUSED_STREAM] {
+            let (stream, _) = peer.request()?;
+            peer.reset(stream, code)?;
+        }
+        peer.echo_all()
+    };
+    let (_server, sidecar) = once(reset_twice, "");
+    assert_eq!(sidecar.call(&Request::post("/api/", "one")).status, 502);
+    assert_eq!(sidecar.call(&Request::post("/api/", "two")).text(), "two");
+    assert_calls(&sidecar, "1 success, 1 failure");
+}
+
+#[test]
+fn an_upstream_that_refuses_every_stream_is_not_asked_for_ever() {
+    let refuse = |conn| {
+        let mut peer = Peer::accept(conn)?;
+        loop {
+            let (stream, _) = peer.request()?;
+            peer.reset(stream, REFUSED_STREAM)?;
+        }
+    };
+    let (_server, sidecar) = guarded_by_hand(refuse, "http2: true");
+    assert_eq!(sidecar.get("/api/").status, 502);
+    assert_calls(&sidecar, "1 failure");
+}
+
+fn die_silently(mut peer: Peer) -> io::Result<()> {
+    peer.echo_one()?;
+    peer.fall_silent()
+}
+
+#[test]
+fn after_a_trip_the_probe_does_not_use_a_connection_that_died_silently() {
+    let (_server, sidecar) = once(die_silently, &format!("timeout: {LIMIT}, trip: {{consecutive: 1}}, open_for: 10ms"));
+    assert_eq!(statuses(&sidecar, 2), [200, 504]);
+    sidecar.await_state("api", "half_open");
+    assert_eq!(sidecar.get("/api/").status, 200);
+}
+
+#[test]
+fn pings_find_a_dead_connection_and_a_safe_request_on_it_is_sent_again() {
+    let (server, sidecar) = once(die_silently, BRITTLE);
+    assert_eq!((statuses(&sidecar, 2), server.connections()), (vec![200, 200], 2));
+    assert_calls(&sidecar, "2 success");
+}
+
+#[test]
+fn an_upstream_that_speaks_only_http_1_is_a_clear_error() {
+    let (_origin, sidecar) = guarded(Reply::status(400), "http2: true");
+    let answer = sidecar.get("/api/");
+    assert!(answer.status == 502 && answer.proxy_error().is_some(), "{answer:?}");
+}

@@ -1,0 +1,82 @@
+//! An HTTP/2 upstream written frame by frame, for what no real server does on request.
+
+use std::io;
+
+use ampfuse_testkit::Conn;
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+const GOAWAY: u8 = 7;
+const ACK: u8 = 1;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
+/// `:status: 200` in HPACK's static table.
+const STATUS_200: u8 = 0x88;
+
+pub const INTERNAL_ERROR: u32 = 2;
+pub const REFUSED_STREAM: u32 = 7;
+
+pub struct Peer(Conn);
+
+impl Peer {
+    pub fn accept(mut conn: Conn) -> io::Result<Self> {
+        conn.until("SM\r\n\r\n")?;
+        let mut peer = Self(conn);
+        peer.send(SETTINGS, 0, 0, &[])?;
+        Ok(peer)
+    }
+
+    /// Reads to the end of the next request, and returns its stream and its body.
+    pub fn request(&mut self) -> io::Result<(u32, Vec<u8>)> {
+        let mut body = Vec::new();
+        loop {
+            let head = self.0.bytes(9)?;
+            let payload = self.0.bytes(u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize)?;
+            let (kind, flags, stream) = (head[3], head[4], u32::from_be_bytes(head[5..].try_into().unwrap()));
+            match kind {
+                SETTINGS if flags & ACK == 0 => self.send(SETTINGS, ACK, 0, &[])?,
+                PING if flags & ACK == 0 => self.send(PING, ACK, 0, &payload)?,
+                DATA => body.extend(payload),
+                _ => {}
+            }
+            if matches!(kind, DATA | HEADERS) && flags & END_STREAM != 0 {
+                return Ok((stream, body));
+            }
+        }
+    }
+
+    /// Answers the next request with 200 and its own body.
+    pub fn echo_one(&mut self) -> io::Result<u32> {
+        let (stream, body) = self.request()?;
+        self.send(HEADERS, END_HEADERS, stream, &[STATUS_200])?;
+        self.send(DATA, END_STREAM, stream, &body).map(|()| stream)
+    }
+
+    pub fn echo_all(mut self) -> io::Result<()> {
+        loop {
+            self.echo_one()?;
+        }
+    }
+
+    pub fn reset(&mut self, stream: u32, code: u32) -> io::Result<()> {
+        self.send(RST_STREAM, 0, stream, &code.to_be_bytes())
+    }
+
+    /// Declares that no stream after `last` was processed.
+    pub fn go_away(&mut self, last: u32) -> io::Result<()> {
+        self.send(GOAWAY, 0, 0, &[last.to_be_bytes(), [0; 4]].concat())
+    }
+
+    /// Answers nothing more, not even a ping, and keeps the socket open.
+    pub fn fall_silent(mut self) -> io::Result<()> {
+        self.0.rest().map(drop)
+    }
+
+    fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> io::Result<()> {
+        let length = (payload.len() as u32).to_be_bytes();
+        self.0.send([&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat())
+    }
+}

@@ -1,0 +1,102 @@
+//! A blocking HTTP/2 caller and upstream, both in clear text.
+
+use std::convert::Infallible;
+use std::io;
+
+use ampfuse_testkit::{Conn, Message, PATIENCE, Server};
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::TcpStream;
+use tokio::runtime::{self, Runtime};
+
+/// One connection to the sidecar, which threads may share.
+pub struct Caller {
+    sender: SendRequest<Full<Bytes>>,
+    runtime: Runtime,
+}
+
+impl Caller {
+    pub fn open(port: u16) -> Self {
+        let runtime = runtime();
+        let sender = runtime.block_on(async {
+            let (sender, connection) = handshake(TokioExecutor::new(), for_hyper(&Conn::open(port))).await.unwrap();
+            tokio::spawn(connection);
+            sender
+        });
+        Self { sender, runtime }
+    }
+
+    /// Sends a request, and reads no more than the head of its answer.
+    pub fn begin(&self, request: http::request::Builder, body: impl Into<Bytes>) -> hyper::Result<Response<Incoming>> {
+        self.wait(self.sender.clone().send_request(request.body(Full::new(body.into())).unwrap()))
+    }
+
+    pub fn try_call(&self, request: http::request::Builder, body: impl Into<Bytes>) -> hyper::Result<Message> {
+        let (head, body) = self.begin(request, body)?.into_parts();
+        Ok(Message { status: head.status.as_u16(), ..self.wait(read(&head.headers, body))? })
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("left hanging") })
+    }
+
+    pub fn call(&self, request: http::request::Builder, body: impl Into<Bytes>) -> Message {
+        self.try_call(request, body).unwrap()
+    }
+}
+
+/// An upstream that answers as `choose` says. A request's `target` is its whole URL.
+pub fn upstream(choose: impl Fn(Message) -> Message + Clone + Send + Sync + 'static) -> Server {
+    Server::start(move |conn| {
+        let service = service_fn(|request: Request<Incoming>| {
+            let choose = choose.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                let (method, target) = (head.method.to_string(), head.uri.to_string());
+                let request = Message { method, target, ..read(&head.headers, body).await? };
+                let answer = tokio::task::spawn_blocking(move || choose(request)).await.unwrap();
+                let trailers = (!answer.trailers.is_empty()).then(|| Ok::<_, Infallible>(map(&answer.trailers)));
+                let body = Full::new(Bytes::from(answer.body)).with_trailers(async { trailers });
+                let mut response = Response::builder().status(answer.status).body(body).unwrap();
+                *response.headers_mut() = map(&answer.headers);
+                Ok::<_, hyper::Error>(response)
+            }
+        });
+        let served = async { Builder::new(TokioExecutor::new()).serve_connection(for_hyper(&conn), service).await };
+        runtime().block_on(served).map_err(io::Error::other)
+    })
+}
+
+pub fn fields(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+fn runtime() -> Runtime {
+    runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
+fn for_hyper(conn: &Conn) -> TokioIo<TcpStream> {
+    let socket = conn.socket().try_clone().unwrap();
+    socket.set_nonblocking(true).unwrap();
+    TokioIo::new(TcpStream::from_std(socket).unwrap())
+}
+
+async fn read(headers: &HeaderMap, body: Incoming) -> hyper::Result<Message> {
+    let body = body.collect().await?;
+    let trailers = body.trailers().map(lines).unwrap_or_default();
+    Ok(Message { headers: lines(headers), trailers, body: body.to_bytes().into(), ..Message::default() })
+}
+
+fn lines(headers: &HeaderMap) -> Vec<(String, String)> {
+    headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().into())).collect()
+}
+
+fn map(lines: &[(String, String)]) -> HeaderMap {
+    lines.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}

@@ -1,0 +1,89 @@
+//! TLS to upstreams.
+
+use std::fs;
+
+use ampfuse_testkit::{Origin, Pki, Reply, eventually};
+
+use crate::support::*;
+
+#[test]
+fn statuses_are_seen_over_one_verified_connection_by_name_or_by_address() {
+    let pki = Pki::generate();
+    for host in ["localhost", "127.0.0.1"] {
+        let origin = Origin::tls(pki.serving(), Reply::ok());
+        origin.queue([Reply::status(500)]);
+        let sidecar = gateway(&format!("https://{host}:{}", origin.port()), &trust(&pki));
+        assert_eq!((statuses(&sidecar, 3), origin.connections()), (vec![500, 200, 200], 1));
+        assert_calls(&sidecar, "2 success, 1 failure");
+    }
+}
+
+#[test]
+fn a_certificate_from_another_ca_or_for_another_name_is_refused() {
+    let (pki, other) = (Pki::generate(), Pki::generate());
+    for (serving, keys) in [
+        (other.serving(), trust(&pki)),
+        (pki.serving_as(&pki.client, false), trust(&pki)),
+        (pki.serving(), String::new()),
+    ] {
+        let origin = Origin::tls(serving, Reply::ok());
+        let sidecar = gateway(&origin.https_url(), &keys);
+        let message = assert_ours(&sidecar.get("/api/"), 502, "tls_certificate_error");
+        assert!(message.contains("api") && message.contains("certificate"), "{message}");
+        assert_eq!(origin.hits(), 0);
+        assert_calls(&sidecar, "1 failure");
+    }
+}
+
+#[test]
+fn the_system_roots_are_the_default() {
+    let pki = Pki::generate();
+    let origin = Origin::tls(pki.serving(), Reply::ok());
+    let sidecar = launch(&gateway_file(&origin.https_url(), "")).env("SSL_CERT_FILE", pki.ca.to_str().unwrap()).start();
+    assert_eq!(sidecar.get("/api/").status, 200);
+}
+
+#[test]
+fn a_client_certificate_is_presented_only_for_the_upstream_that_has_it() {
+    let pki = Pki::generate();
+    let origin = Origin::tls(pki.serving_as(&pki.server, true), Reply::ok());
+    let (url, ca, cert, key) = (origin.https_url(), &pki.ca, &pki.client.cert, &pki.client.key);
+    let sidecar = serve(&format!(
+        "upstreams:
+           api: {{url: '{url}', tls: {{ca: {ca:?}, cert: {cert:?}, key: {key:?}}}}}
+           anonymous: {{url: '{url}', tls: {{ca: {ca:?}}}}}"
+    ));
+    assert_eq!(sidecar.get("/api/").status, 200);
+    let refused = sidecar.get("/anonymous/");
+    assert_eq!((refused.status, refused.proxy_error().is_some(), origin.hits()), (502, true, 1), "{refused:?}");
+}
+
+#[test]
+fn an_upstream_that_speaks_no_tls_is_a_tls_error() {
+    let plain = ampfuse_testkit::Server::start(|mut conn| {
+        conn.some()?;
+        conn.send("HTTP/1.1 400 Bad Request\r\n\r\n")?;
+        conn.rest().map(drop)
+    });
+    assert_ours(&gateway(&plain.https_url(), "").get("/api/"), 502, "tls_protocol_error");
+}
+
+#[test]
+fn an_absolute_https_url_is_fetched_over_tls() {
+    let pki = Pki::generate();
+    let origin = Origin::tls(pki.serving(), Reply::ok());
+    let sidecar = forward("localhost", &trust(&pki));
+    assert_eq!(sidecar.get(&format!("{}/a", origin.https_url())).text(), "ok");
+    assert_calls(&sidecar, "1 success");
+}
+
+#[test]
+fn a_changed_ca_file_is_used_without_a_restart() {
+    let (old, new) = (Pki::generate(), Pki::generate());
+    let origin = Origin::tls(new.serving(), Reply::ok());
+    let file = gateway_file(&origin.https_url(), "tls: {ca: ca.pem}, trip: off");
+    let sidecar = launch(&file).file("ca.pem", fs::read(&old.ca).unwrap()).start();
+    assert_eq!(sidecar.get("/api/").status, 502);
+    fs::copy(&new.ca, sidecar.path("ca.pem")).unwrap();
+    eventually("the new CA is trusted", || sidecar.get("/api/").status == 200);
+}
