@@ -15,7 +15,9 @@ const MOST_NANOS: u64 = i64::MAX as u64;
 /// Says what is expected.
 pub fn parse(text: &str) -> Result<Duration, String> {
     let Some(nanos) = nanos(text.strip_prefix('+').unwrap_or(text)) else {
-        return Err(format!("expected a duration such as 250ms, 1.5s or 1m30s, not {text:?}"));
+        // Longer text is something else in the wrong place, and may be a secret.
+        let found = if text.len() <= 16 { format!(", not {text:?}") } else { String::new() };
+        return Err(format!("expected a duration such as 250ms, 1.5s or 1m30s{found}"));
     };
     let nanos = u64::try_from(nanos).ok().filter(|&nanos| nanos <= MOST_NANOS);
     nanos.map(Duration::from_nanos).ok_or_else(|| "must be shorter than 292 years".to_owned())
