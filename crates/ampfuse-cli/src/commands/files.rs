@@ -19,6 +19,9 @@ pub enum Command {
     /// Print the native file that means the same as a sidebreaker or Cosmo one
     #[command(after_help = "Example:\n  ampfuse convert --config config.json > ampfuse.new.yaml")]
     Convert(Input),
+    /// Print the JSON Schema of the native file, for editors
+    #[command(after_help = "Example:\n  ampfuse schema > ampfuse.schema.json")]
+    Schema,
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(ampfuse completions bash)")]
     Completions {
@@ -49,6 +52,7 @@ impl Command {
         match self {
             Self::Check(check) => check.run(),
             Self::Convert(input) => convert(&input.read()?),
+            Self::Schema => print(&format!("{:#}\n", config::schema())),
             Self::Completions { shell } => {
                 // Straight to stdout, the generator would panic on a closed pipe.
                 let mut script = Vec::new();

@@ -69,7 +69,7 @@ pub fn mask(url: &str) -> String {
     let start = url.find("://").map_or(0, |scheme| scheme + 3);
     let (scheme, rest) = url.split_at(start);
     // Where the text does not parse, a slash in the password may be the reason.
-    let is_sound = Url::parse(url).is_ok_and(|url| url.has_host());
+    let is_sound = Url::parse(url).is_ok_and(|url| url.has_host() && url.fragment().is_none());
     let authority = if is_sound { rest.split(['/', '?', '#']).next().unwrap_or(rest) } else { rest };
     let (user, rest) = authority.rfind('@').map_or(("", rest), |at| (MASK, &rest[at..]));
     let Some((place, query)) = rest.split_once('?') else { return format!("{scheme}{user}{rest}") };

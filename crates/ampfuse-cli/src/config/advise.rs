@@ -33,9 +33,6 @@ fn address_advice(name: &str, upstream: &Upstream, listeners: &[(String, SocketA
     if let Some((listener, _)) = listeners.iter().find(|(_, address)| leads_to(url, *address)) {
         document.warn(&key(".url"), format_args!("points at our own listener ({listener}), so calls will be denied"));
     }
-    if upstream.listen.is_none() && name.contains(['/', '?', '#']) {
-        document.warn(&key(""), "a name with / ? or # does not work as it stands in the path /NAME");
-    }
     if url.scheme() == "http" && upstream.settings.tls != Tls::default() && document.has(&key(".tls")) {
         document.warn(&key(".tls"), "has no effect, since the url is not https");
     }
@@ -79,13 +76,8 @@ fn policy_advice(settings: &Settings, key: &str, document: &Document<'_>) {
             document.warn(&key, message);
         }
     };
-    let policy = serde_json::json!(settings.policy);
-    if policy["trip"] == "off"
-        && ["consecutive", "failures", "rate", "slow"].iter().any(|rule| document.has(&format!("{key}.trip.{rule}")))
-    {
-        warn("trip", "has no rule left, so the breaker never opens; a rule with all its defaults is written rate: {}");
-    }
     if let Some(timeout) = settings.policy.timeout().ceiling() {
+        let policy = serde_json::json!(settings.policy);
         let slow = policy["trip"]["slow"]["longer_than"].as_str().and_then(|text| duration::parse(text).ok());
         let beyond = format!("is longer than timeout ({}), which ends the call first", duration::format(timeout));
         if slow.is_some_and(|slow| slow > timeout) {

@@ -147,7 +147,7 @@ impl Graph {
                 base.flags.entry(flag).or_insert(feature);
             }
         }
-        config.known_flags.extend(self.flags);
+        config.known_flags = self.flags;
     }
 }
 

@@ -17,22 +17,22 @@ impl Kind {
     /// A file that shows no kind is native, where every unknown key is an error.
     pub(super) fn of(tree: &Node) -> Option<Self> {
         let Value::Map(entries) = &tree.value else { return Some(Self::Native) };
-        let has =
-            |keys: &[&str]| entries.iter().any(|(key, _)| keys.iter().any(|known| key.eq_ignore_ascii_case(known)));
-        let is_host_list = |node: &Node| matches!(&node.value, Value::List(hosts) if hosts.iter().any(|host| matches!(host.value, Value::Map(_))));
-        // The router has a `shutdown_delay` too.
-        let only_ours: Vec<_> = native::KEYS.into_iter().filter(|key| *key != "shutdown_delay").collect();
-        Some(match () {
-            () if has(&["upstreams", "defaults"]) => Self::Native,
-            () if has(&["traffic_shaping"]) => Self::Cosmo,
-            () if entries.iter().any(|(key, node)| key.eq_ignore_ascii_case("hosts") && is_host_list(node)) => {
-                Self::Sidebreaker
-            }
-            () if has(&only_ours) => Self::Native,
-            () if has(&["subgraphs", "engineConfig"]) => return None,
-            () if has(&sidebreaker::KEYS) => Self::Sidebreaker,
-            () if has(&cosmo::KEYS) => Self::Cosmo,
-            () => Self::Native,
-        })
+        let find =
+            |key: &str| entries.iter().find(|(written, _)| written.eq_ignore_ascii_case(key)).map(|(_, node)| node);
+        let has = |keys: &[&str]| keys.iter().any(|key| find(key).is_some());
+        let signs = [
+            (has(&["upstreams", "defaults"]), Some(Self::Native)),
+            (has(&["traffic_shaping"]), Some(Self::Cosmo)),
+            (find("hosts").is_some_and(is_list_of_maps), Some(Self::Sidebreaker)),
+            (has(&native::OWN_KEYS), Some(Self::Native)),
+            (has(&["subgraphs", "engineConfig"]), None),
+            (has(&sidebreaker::KEYS), Some(Self::Sidebreaker)),
+            (has(&cosmo::KEYS), Some(Self::Cosmo)),
+        ];
+        signs.into_iter().find(|(shows, _)| *shows).map_or(Some(Self::Native), |(_, kind)| kind)
     }
+}
+
+fn is_list_of_maps(node: &Node) -> bool {
+    matches!(&node.value, Value::List(items) if items.iter().any(|item| matches!(item.value, Value::Map(_))))
 }

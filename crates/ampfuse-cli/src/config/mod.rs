@@ -5,12 +5,15 @@ mod advise;
 mod args;
 mod cosmo;
 mod document;
+#[cfg(test)]
+mod fuzz;
 mod graph;
 mod host;
 mod kind;
 mod model;
 mod native;
 mod render;
+mod schema;
 mod sidebreaker;
 mod spelling;
 mod verify;
@@ -29,6 +32,7 @@ pub use self::host::{HostPattern, HostTable, canonical_host};
 pub use self::kind::Kind;
 pub use self::model::*;
 pub use self::render::{Comments, effective, flow, to_json, to_yaml};
+pub use self::schema::schema;
 use self::spelling::{Spelling, Spellings};
 use crate::BadInput;
 
@@ -158,7 +162,6 @@ fn translate(kind: Kind, document: &Document<'_>, source: &Source, overrides: &O
         Some(router) => router.translate(&graph, &given, &mut config),
         None => graph.add_upstreams(&given, &mut config),
     }
-    config.known_flags = native::flags_in_use(&config);
     graph.add_flags(&mut config);
     Ok(config)
 }

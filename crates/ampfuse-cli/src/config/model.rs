@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ampfuse::{Policy, Retry};
+use ampfuse::{Policy, Retry, Trip};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use url::Url;
@@ -131,6 +131,12 @@ impl Default for Settings {
             http2: false,
             tls: Tls::default(),
         }
+    }
+}
+
+impl Settings {
+    pub fn never_opens(&self) -> bool {
+        self.policy.to_builder().trip(Trip::off()).build().is_ok_and(|without_rules| without_rules == self.policy)
     }
 }
 

@@ -17,27 +17,32 @@ pub struct Spelling {
 
 /// By key of the native form. They are no part of what a configuration means, so any two are equal.
 #[derive(Clone, Default)]
-pub struct Spellings(HashMap<String, Spelling>);
+pub struct Spellings(HashMap<String, Vec<Spelling>>);
+
+impl Spelling {
+    fn means(&self, value: &str) -> bool {
+        let was = self.value.trim();
+        was == value.trim()
+            || Url::parse(was).is_ok_and(|url| Url::parse(value) == Ok(url))
+            || duration::parse(was).is_ok_and(|time| duration::parse(value) == Ok(time))
+    }
+}
 
 impl Spellings {
     pub(super) fn insert(&mut self, key: &str, spelling: Spelling) {
-        self.0.insert(normal(key), spelling);
+        self.0.entry(normal(key)).or_default().push(spelling);
     }
 
     /// The template of this key, unless its value has been changed since.
     pub(super) fn template(&self, key: &str, value: &str) -> Option<&str> {
-        let spelling = self.0.get(&normal(key))?;
-        let was = spelling.value.trim();
-        let is_same = was == value.trim()
-            || Url::parse(was).is_ok_and(|url| Url::parse(value) == Ok(url))
-            || duration::parse(was).is_ok_and(|time| duration::parse(value) == Ok(time));
-        is_same.then_some(&spelling.template)
+        let spelling = self.0.get(&normal(key))?.iter().rev().find(|spelling| spelling.means(value))?;
+        Some(&spelling.template)
     }
 }
 
-/// Header names lose their letter case, and a single value may come back as a list of one.
+/// Header names lose their letter case, and the items of a list move up when one is absent.
 fn normal(key: &str) -> String {
-    key.strip_suffix("[0]").unwrap_or(key).to_lowercase()
+    key.strip_suffix(']').and_then(|key| key.rsplit_once('[')).map_or(key, |(list, _)| list).to_lowercase()
 }
 
 impl PartialEq for Spellings {

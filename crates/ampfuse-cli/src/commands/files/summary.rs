@@ -85,7 +85,7 @@ fn groups(loaded: &Loaded) -> Option<String> {
     groups.retain(|_, members| loaded.kind == Kind::Cosmo || members.len() > 1);
     let rows = groups.iter().map(|(breaker, members)| {
         let names: Vec<_> = members.iter().map(|(name, _)| printable(name)).collect();
-        let is_off = members.iter().any(|(_, upstream)| json!(upstream.settings.policy)["trip"] == "off");
+        let is_off = members.iter().any(|(_, upstream)| upstream.settings.never_opens());
         (printable(breaker), names.join(", ") + if is_off { " (never opens)" } else { "" })
     });
     (!groups.is_empty()).then(|| section("Breakers, and the upstreams behind each", rows))

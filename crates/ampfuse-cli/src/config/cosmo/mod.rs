@@ -99,8 +99,8 @@ impl<'a> Router<'a> {
             at.warn("is not read; for a private CA or a client certificate, run `ampfuse convert` and set tls");
         }
         let mut fields = self.root.fields();
-        for key in native::KEYS.into_iter().filter(|key| *key != "shutdown_delay") {
-            fields.get(key).iter().for_each(|at| at.warn("is not read from a router's file"));
+        for key in native::OWN_KEYS.into_iter().filter(|key| fields.has(key)) {
+            self.root.document.warn(key, "is not read from a router's file; use a flag, or run `ampfuse convert`");
         }
         self.warn_of_slips(&[], &["traffic_shaping"]);
         self.warn_of_slips(&["traffic_shaping"], &["all", "subgraphs"]);

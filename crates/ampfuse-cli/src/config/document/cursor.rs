@@ -231,7 +231,8 @@ impl<'a> Fields<'a> {
     /// Whether the key is there, without looking at its value.
     pub fn has(&mut self, key: &'static str) -> bool {
         self.asked.push(key);
-        self.pairs.iter().any(|(written, _)| self.matches(written, key))
+        let found = self.pairs.iter().find(|(written, _)| self.matches(written, key));
+        found.map(|(written, node)| self.note(written, node)).is_some()
     }
 
     pub fn deny_unknown(self) {
@@ -251,11 +252,14 @@ impl<'a> Fields<'a> {
     /// The keys that nobody asked for, with their paths.
     fn unknown(&self) -> impl Iterator<Item = (&str, String)> {
         let unknown = self.pairs.iter().filter(|(written, _)| !self.asked.iter().any(|key| self.matches(written, key)));
-        unknown.map(|(key, node)| {
-            let path = join(&self.map.key, key);
-            self.map.document.found.borrow_mut().lines.insert(path.clone(), node.line);
-            (&**key, path)
-        })
+        unknown.map(|(key, node)| (&**key, self.note(key, node)))
+    }
+
+    /// Gives a key's path, and lets messages about it have its line.
+    fn note(&self, key: &str, node: &Node) -> String {
+        let path = join(&self.map.key, key);
+        self.map.document.found.borrow_mut().lines.insert(path.clone(), node.line);
+        path
     }
 
     fn matches(&self, written: &str, key: &str) -> bool {

@@ -19,8 +19,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use self::cursor::{At, Fields};
 pub use self::tree::{Node, Value};
 pub use self::typed::typed;
-use self::variables::expand;
-pub use self::variables::{Dialect, Environment, escape};
+pub use self::variables::{Dialect, Environment, escape, expand};
 use super::{Spelling, Spellings};
 use crate::BadInput;
 

@@ -19,7 +19,10 @@ pub fn typed<T: DeserializeOwned>(map: &At<'_>, entries: &[(&str, At<'_>)]) -> O
             Err(error) => error.at(map),
         };
         let Error::Placed { key, message, skip } = error else { break };
-        map.document.error(&key, message);
+        // A map may be incomplete only because a bad value was taken out of it.
+        if !skipped.iter().any(|gone: &String| gone.starts_with(&join(&key, ""))) {
+            map.document.error(&key, message);
+        }
         if skip == map.key || !skipped.insert(skip) {
             break;
         }

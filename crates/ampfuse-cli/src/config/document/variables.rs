@@ -28,7 +28,8 @@ pub fn escape(text: &str) -> String {
 
 /// What a variable holds is never expanded again. Errors do not quote the value, which may be a secret.
 pub fn expand(value: &str, dialect: Dialect, environment: Environment<'_>) -> Result<Expanded, String> {
-    let (mut text, mut template, mut has_variable) = (String::new(), String::new(), false);
+    let (mut text, mut template) = (String::new(), String::new());
+    let (mut has_variable, mut is_writable) = (false, true);
     let mut rest = value;
     while let Some(piece) = next_piece(&mut rest, dialect)? {
         match piece {
@@ -37,6 +38,8 @@ pub fn expand(value: &str, dialect: Dialect, environment: Environment<'_>) -> Re
                 template += &escape(literal);
             }
             Piece::Variable { name, default } => {
+                // Cosmo's `$$VAR` has no native form, where `$${` is a literal.
+                is_writable &= !template.ends_with('$');
                 let found = environment(name);
                 let default = default.or((found.is_none() && dialect == Dialect::Cosmo).then_some(""));
                 text += match (&found, default) {
@@ -54,7 +57,7 @@ pub fn expand(value: &str, dialect: Dialect, environment: Environment<'_>) -> Re
             return Err("its variables add more than 1 MiB".into());
         }
     }
-    Ok(Expanded { text, template: has_variable.then_some(template) })
+    Ok(Expanded { text, template: (has_variable && is_writable).then_some(template) })
 }
 
 enum Piece<'a> {

@@ -5,7 +5,7 @@ mod fleet;
 mod settings;
 mod tls;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use self::settings::Inherited;
 pub use self::settings::POLICY_KEYS;
@@ -13,18 +13,9 @@ use super::address::{parse_address, parse_http_url};
 use super::document::{At, Fields};
 use super::{Config, Draft, Metrics, Otlp, RouterNames, Secret, Settings, Unlisted, Upstream};
 
-pub const KEYS: [&str; 10] = [
-    "listen",
-    "admin",
-    "admin_token",
-    "unlisted",
-    "shutdown_delay",
-    "drain",
-    "defaults",
-    "upstreams",
-    "metrics",
-    "fleet",
-];
+/// Top-level keys that no other kind of file has. The router has a `shutdown_delay` too.
+pub const OWN_KEYS: [&str; 9] =
+    ["listen", "admin", "admin_token", "unlisted", "drain", "defaults", "upstreams", "metrics", "fleet"];
 
 pub fn read(root: &At<'_>) -> Draft {
     let (mut config, mut fields) = (Config::default(), root.fields());
@@ -82,11 +73,6 @@ pub fn parse_host(text: &str) -> Result<super::HostPattern, String> {
 fn flags(at: &At<'_>) -> BTreeMap<String, String> {
     let present = at.entries().into_iter().filter(|(_, other)| !other.is_absent());
     present.filter_map(|(flag, other)| Some((flag.to_owned(), other.text()?))).collect()
-}
-
-/// The flags that some upstream routes by.
-pub fn flags_in_use(config: &Config) -> BTreeSet<String> {
-    config.upstreams.values().flat_map(|upstream| upstream.flags.keys().cloned()).collect()
 }
 
 fn metrics(mut fields: Fields<'_>) -> Metrics {

@@ -29,6 +29,10 @@ impl<'a> Inherited<'a> {
         let written = |key| Some((key, fields.get(key).or_else(|| inherited(key))?));
         let policy: Vec<_> = POLICY_KEYS.into_iter().filter_map(written).collect();
         settings.policy = read_policy(&fields.map, &policy).unwrap_or_default();
+        let own_rules = policy.iter().find(|(_, at)| at.is_map() && at.key == join(&fields.map.key, "trip"));
+        if let Some((_, at)) = own_rules.filter(|_| settings.never_opens()) {
+            at.warn("lists no rule, so the breaker never opens; a rule with all its defaults is written rate: {}");
+        }
 
         fields.set(&mut settings.connect_timeout, "connect_timeout", At::positive_duration);
         fields.set_or_off(&mut settings.idle_timeout, "idle_timeout", At::positive_duration);

@@ -73,7 +73,7 @@ fn filled(mut keys: Map<String, Value>, settings: &Settings) -> Map<String, Valu
     keys["half_open"]["deadline"] = duration::format(settings.policy.probe_deadline()).into();
     let failures = keys["failure_status"].clone();
     if let Some(retry) = keys["retry"].as_object_mut() {
-        retry.entry("methods").or_insert(json!(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]));
+        retry.entry("methods").or_insert(json!(["GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE"]));
         retry.entry("statuses").or_insert(failures);
     }
     for key in ["url", "proxy"] {
