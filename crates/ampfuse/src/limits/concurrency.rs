@@ -20,6 +20,8 @@ const PATIENCE: u64 = 50;
 const BACK_OFF: f64 = 2.0 / 3.0;
 /// Latencies within this ratio of each other are alike.
 const ALIKE: f64 = 1.12;
+/// A descent goes on if it finds the baseline too high by even this ratio.
+const STILL_DRAINING: f64 = 1.05;
 /// An experiment needs the calls in flight to have fallen to this share.
 const LIGHTER: f64 = 0.75;
 /// One refusal is luck.
@@ -91,7 +93,7 @@ impl Concurrency {
         let ratio = reading.at_least().0 as f64 / baseline.0 as f64;
         let (descent, strained_since) = (self.descent.take(), self.strained_since.take());
 
-        if reading.at_most().times(ALIKE) < baseline {
+        if reading.at_most().times(if descent.is_some() { STILL_DRAINING } else { ALIKE }) < baseline {
             // The baseline was too high. If a descent showed that, there may be more of a queue to drain.
             self.baseline = Some(reading.at_most());
             self.descent = Some(descent.map(|_| Descent::From(reading, dial.value()))?);

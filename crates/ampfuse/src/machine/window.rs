@@ -23,7 +23,9 @@ impl Window {
     pub fn new(horizon: Horizon) -> Self {
         match horizon {
             Horizon::Time { window, buckets } => {
-                Self::Time { length: window.into(), buckets, filled: VecDeque::new(), total: Count::default() }
+                // Sized now, so that no success has to allocate.
+                let filled = VecDeque::with_capacity(buckets as usize);
+                Self::Time { length: window.into(), buckets, filled, total: Count::default() }
             }
             Horizon::LastCalls(length) => Self::LastCalls { length: length.into(), seen: 0, bad: VecDeque::new() },
         }

@@ -94,14 +94,13 @@ fn calls_from_more_threads_than_stripes_are_counted_exactly() {
 
 #[test]
 fn a_success_on_a_closed_breaker_allocates_nothing() {
-    // One long bucket, because the first success after a bucket's edge goes to the machine.
-    let rate = Rate::percent(50.0).window(secs(86_400), 1);
+    let rate = Rate::percent(50.0);
     let every_rule = Trip::consecutive(9).or(Trip::failures(9, secs(9))).or(Trip::rate(rate));
     let policy = Policy::builder().trip(every_rule.or(Trip::slow(secs(30), rate)));
     for policy in [policy.clone(), policy.concurrency(9)] {
         let rig = Rig::new(policy);
         let succeed = |breaker: &Breaker| {
-            breaker.call(|| Ok::<_, ()>(rig.wait(ms(1)))).unwrap();
+            breaker.call(|| Ok::<_, ()>(rig.wait(ms(20)))).unwrap();
             breaker.acquire_owned().unwrap().record(Outcome::Success);
         };
         // A thread's first call registers it.
