@@ -105,6 +105,10 @@ impl Requirement {
         self.range.1 == Bound::Unbounded
     }
 
+    pub(crate) fn wants_opening(&self) -> bool {
+        matches!(self.measure, Measure::TimeToOpen | Measure::FailuresToOpen)
+    }
+
     /// The bound, such as `< 160`.
     pub fn bound(&self) -> String {
         match self.range {

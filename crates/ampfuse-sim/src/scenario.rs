@@ -139,9 +139,12 @@ impl Setup {
     }
 
     pub(crate) fn policy_with(&self, scenario: &Scenario, timeout: Limit<Duration>, concurrency: Limit<u32>) -> Policy {
-        let default_trip = || Trip::consecutive(10).or(Trip::rate(Rate::percent(50.0).window(self.duration(10.0), 10)));
+        let rate = Trip::rate(Rate::percent(50.0).window(self.duration(10.0), 10));
+        // AIMD holds back no votes, so ten cuts in a row would open the breaker before it could show what it does.
+        let is_spared = self.limiter == Limiter::Aimd && !scenario.requirements.iter().any(Requirement::wants_opening);
+        let default_trip = if is_spared { rate } else { rate.or(Trip::consecutive(10)) };
         Policy::builder()
-            .trip(self.trip.clone().unwrap_or_else(default_trip))
+            .trip(self.trip.clone().unwrap_or(default_trip))
             .open_for(OpenFor::between(self.duration(1.0), self.duration(30.0)))
             .timeout(if scenario.has_timeout { timeout } else { self.duration(60.0).into() })
             .concurrency(if scenario.has_concurrency { concurrency } else { Limit::Off })
