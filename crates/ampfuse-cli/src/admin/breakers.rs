@@ -10,15 +10,16 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::Admin;
 use super::error::ApiError;
-use super::view::{BreakerView, ForceOrder, ForcedState, Viewer};
-use crate::state::{Events, Sidecar, Watched};
+use super::view::{BreakerView, ForcedState, Viewer, force_length};
+use crate::state::{Events, Watched};
 
 const MAX_BODY: usize = 64 * 1024;
 
-pub async fn list(State(sidecar): State<Arc<Sidecar>>) -> Json<Vec<BreakerView>> {
-    let config = sidecar.config.load();
-    let viewer = Viewer::new(&config);
+pub async fn list(State(Admin { sidecar, history }): State<Admin>) -> Json<Vec<BreakerView>> {
+    let (config, samples) = (sidecar.config.load(), history.samples());
+    let viewer = Viewer::new(&config, &samples);
     Json(sidecar.breakers.all().iter().map(|watched| viewer.view(watched)).collect())
 }
 
@@ -27,7 +28,8 @@ pub async fn show(target: Target) -> Json<BreakerView> {
 }
 
 pub async fn force(target: Target, Body(order): Body<ForceOrder>) -> Result<Json<BreakerView>, ApiError> {
-    let lasting = order.lasting().map_err(|why| ApiError::bad_request(format!("The body's \"for\" is bad: {why}.")))?;
+    let lasting = order.lasting.as_deref().map(force_length).transpose();
+    let lasting = lasting.map_err(|why| ApiError::bad_request(format!("The body's \"for\" is bad: {why}.")))?;
     match order.state {
         ForcedState::Open => target.watched.breaker.force_open(order.reason, lasting),
         ForcedState::Closed => target.watched.breaker.force_closed(order.reason, lasting),
@@ -43,6 +45,17 @@ pub async fn reset(target: Target, Body(note): Body<Note>) -> Json<BreakerView> 
     target.act("reset", note, ampfuse::Breaker::reset)
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ForceOrder {
+    state: ForcedState,
+    /// `None` means until it is released.
+    #[serde(rename = "for")]
+    lasting: Option<String>,
+    #[serde(default)]
+    reason: String,
+}
+
 /// The optional body of a release or a reset.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,13 +65,13 @@ pub struct Note {
 
 /// The breaker that the path names.
 pub struct Target {
-    sidecar: Arc<Sidecar>,
+    admin: Admin,
     watched: Arc<Watched>,
 }
 
 impl Target {
     fn view(&self) -> Json<BreakerView> {
-        Json(Viewer::new(&self.sidecar.config.load()).view(&self.watched))
+        Json(Viewer::new(&self.admin.sidecar.config.load(), &self.admin.history.samples()).view(&self.watched))
     }
 
     fn act(&self, done: &str, note: Note, action: fn(&ampfuse::Breaker)) -> Json<BreakerView> {
@@ -71,14 +84,14 @@ impl Target {
     }
 }
 
-impl FromRequestParts<Arc<Sidecar>> for Target {
+impl FromRequestParts<Admin> for Target {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, sidecar: &Arc<Sidecar>) -> Result<Self, ApiError> {
-        let path = Path::<String>::from_request_parts(parts, sidecar).await;
+    async fn from_request_parts(parts: &mut Parts, admin: &Admin) -> Result<Self, ApiError> {
+        let path = Path::<String>::from_request_parts(parts, admin).await;
         let Path(name) = path.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
         let unknown = || ApiError::new(StatusCode::NOT_FOUND, format!("There is no breaker named {name:?}."));
-        Ok(Self { watched: sidecar.breakers.get(&name).ok_or_else(unknown)?, sidecar: sidecar.clone() })
+        Ok(Self { watched: admin.sidecar.breakers.get(&name).ok_or_else(unknown)?, admin: admin.clone() })
     }
 }
 

@@ -7,6 +7,7 @@ use ampfuse::{LimitChange, Mode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::history::{Point, Samples};
 use super::units::{LimitMove, Millis, timestamp};
 use crate::config::Config;
 use crate::state::Watched;
@@ -19,6 +20,7 @@ pub struct BreakerView {
     pub mode: String,
     pub forced: Option<Forced>,
     pub calls: Calls,
+    pub recent: Traffic,
     pub in_flight: u64,
     pub timeout_ms: Option<Millis>,
     pub concurrency_limit: Option<u32>,
@@ -26,6 +28,7 @@ pub struct BreakerView {
     pub last_concurrency_change: Option<LimitChangeView>,
     pub next_probe_in_ms: Option<u64>,
     pub last_trip: Option<LastTrip>,
+    pub fleet: Option<Fleet>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,23 +62,59 @@ pub struct LastTrip {
     pub message: String,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fleet {
+    pub node: String,
+    pub opening: Option<String>,
+    pub opened_by: Option<String>,
+    pub forced_by: Option<String>,
+    pub active_nodes: u32,
+}
+
+/// The calls of a stretch of time.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Traffic {
+    pub seconds: u32,
+    pub success: u64,
+    /// Timeouts included.
+    pub failed: u64,
+    pub refused: u64,
+    pub mean_ms: Option<Millis>,
+    pub p99_within_ms: Option<Millis>,
+}
+
+impl Traffic {
+    pub(super) fn new(point: Option<Point>, seconds: u32) -> Self {
+        Self {
+            seconds,
+            success: point.map_or(0, |point| point.success.into()),
+            failed: point.map_or(0, |point| point.failed.into()),
+            refused: point.map_or(0, |point| point.refused.into()),
+            mean_ms: point.and_then(|point| point.mean()).map(Millis),
+            p99_within_ms: point.and_then(|point| point.p99_within()).map(Millis),
+        }
+    }
+}
+
 /// Knows which upstreams use which breaker, so that a list of breakers takes one pass over them.
-pub struct Viewer<'a> {
+pub(super) struct Viewer<'a> {
     upstreams: HashMap<&'a str, Vec<&'a str>>,
+    samples: &'a Samples,
 }
 
 impl<'a> Viewer<'a> {
-    pub fn new(config: &'a Config) -> Self {
+    pub fn new(config: &'a Config, samples: &'a Samples) -> Self {
         let mut upstreams = HashMap::<_, Vec<_>>::new();
         for (name, upstream) in &config.upstreams {
             upstreams.entry(upstream.breaker.as_str()).or_default().push(name.as_str());
         }
-        Self { upstreams }
+        Self { upstreams, samples }
     }
 
     pub fn view(&self, Watched { breaker, .. }: &Watched) -> BreakerView {
         let snapshot = breaker.snapshot();
         let ampfuse::Calls { success, failure, timeout, ignored, .. } = snapshot.calls;
+        let (recent, seconds) = self.samples.recent(breaker.name());
         BreakerView {
             name: breaker.name().into(),
             upstreams: self.upstreams.get(breaker.name()).into_iter().flatten().map(|&name| name.into()).collect(),
@@ -87,6 +126,7 @@ impl<'a> Viewer<'a> {
                 until: force.until.map(timestamp),
             }),
             calls: Calls { success, failure, timeout, ignored, refused: snapshot.refused.total() },
+            recent: Traffic::new(recent, seconds),
             in_flight: snapshot.in_flight,
             timeout_ms: snapshot.timeout.map(Millis),
             concurrency_limit: snapshot.concurrency_limit,
@@ -98,6 +138,13 @@ impl<'a> Viewer<'a> {
                 at: timestamp(trip.at),
                 message: trip.to_string(),
             }),
+            fleet: snapshot.fleet.map(|fleet| Fleet {
+                node: fleet.node.to_string(),
+                opening: fleet.opening.map(|scope| scope.as_str().into()),
+                opened_by: fleet.opened_by.as_deref().map(Into::into),
+                forced_by: fleet.forced_by.as_deref().map(Into::into),
+                active_nodes: fleet.active_nodes,
+            }),
         }
     }
 }
@@ -106,18 +153,6 @@ impl From<LimitChange> for LimitChangeView {
     fn from(change: LimitChange) -> Self {
         Self { step: LimitMove::of(change.step), cause: change.cause.as_str().into(), message: change.to_string() }
     }
-}
-
-/// The body of a force.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ForceOrder {
-    pub state: ForcedState,
-    /// `None` means until it is released.
-    #[serde(rename = "for")]
-    pub lasting: Option<String>,
-    #[serde(default)]
-    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
@@ -129,11 +164,8 @@ pub enum ForcedState {
     Closed,
 }
 
-impl ForceOrder {
-    pub fn lasting(&self) -> Result<Option<Duration>, String> {
-        let Some(text) = &self.lasting else { return Ok(None) };
-        let lasting =
-            text.parse::<jiff::SignedDuration>().and_then(Duration::try_from).map_err(|error| error.to_string())?;
-        if lasting.is_zero() { Err("a force must last longer than 0s".into()) } else { Ok(Some(lasting)) }
-    }
+/// Reads the `for` of a force.
+pub fn force_length(text: &str) -> Result<Duration, String> {
+    let length = crate::config::duration::parse(text)?;
+    if length.is_zero() { Err("a force must last longer than 0s".into()) } else { Ok(length) }
 }

@@ -1,0 +1,106 @@
+// Keeps the page up to date, asks for the token, and says when the sidecar cannot be reached.
+
+import { Unauthorized, getBreakers, getHistory, hasToken, setToken } from "./api.js";
+import { find, findAs, setText } from "./dom.js";
+import { dropEvents, followEvents } from "./events.js";
+import { capital, clock } from "./format.js";
+import { onSelection, select, showBreakers } from "./list.js";
+
+const THEME_KEY = "ampfuse-theme";
+const THEMES = ["auto", "light", "dark"];
+/** However many events come, polls are at least this far apart. */
+const GAP_MS = 200;
+
+const [dashboard, signIn, lost] = [find(document, "#dashboard"), find(document, "#sign-in"), find(document, "#lost")];
+const tokenField = findAs(signIn, "input", HTMLInputElement);
+/** @type {string | null} */
+let chosenRange = null;
+let uptimeSeconds = 0;
+let heardAt = Date.now();
+/** Ends the wait for the next poll. */
+let wake = () => {};
+
+/** @param {number} ms */
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** The longer range, unless the shorter one holds all that there is. */
+const range = () => chosenRange ?? (uptimeSeconds <= 120 ? "2m" : "15m");
+
+/** Returns how long to wait before the next one. */
+async function poll() {
+  const all = await getBreakers();
+  const [shown, asked] = [select(all), range()];
+  const history = await getHistory(shown.map(({ name }) => name), asked);
+  uptimeSeconds = history.uptime_seconds;
+  if (range() !== asked) return 0;
+  findAs(document, `#range [value='${asked}']`, HTMLInputElement).checked = true;
+  [heardAt, dashboard.hidden, signIn.hidden, lost.hidden] = [Date.now(), false, true, true];
+  showLink("good", "Live");
+  showBreakers(all, shown, history);
+  followEvents(() => wake());
+  return document.hidden ? 10_000 : 1000 + 2 * all.length;
+}
+
+/**
+ * @param {string} tone
+ * @param {string} text
+ */
+function showLink(tone, text) {
+  const link = find(document, "#link");
+  link.dataset.tone = tone;
+  setText(link, text);
+}
+
+/** @param {string} problem */
+async function askForToken(problem) {
+  [dashboard.hidden, signIn.hidden, lost.hidden] = [true, false, true];
+  showLink("warn", "Locked");
+  setText(find(signIn, ".problem"), problem);
+  tokenField.select();
+  await new Promise((resolve) => signIn.addEventListener("submit", resolve, { once: true }));
+  setToken(tokenField.value.trim());
+}
+
+/** @param {unknown} error */
+async function recover(error) {
+  dropEvents();
+  if (error instanceof Unauthorized) {
+    await askForToken(hasToken() ? error.message : "");
+    return 0;
+  }
+  // An error of the API's own has something to say, and one of the network's has not.
+  const detail = error instanceof Error && error.name === "Error" ? ` ${error.message}` : "";
+  lost.hidden = false;
+  setText(lost, `The connection to the sidecar is lost. This is how things stood at ${clock(heardAt)}. Trying again.${detail}`);
+  showLink("bad", "Offline");
+  return 2000;
+}
+
+/** @param {string} theme */
+function useTheme(theme) {
+  document.documentElement.dataset.theme = theme;
+  localStorage.setItem(THEME_KEY, theme);
+  setText(find(document, "#theme"), `Theme: ${capital(theme)}`);
+}
+
+useTheme(localStorage.getItem(THEME_KEY) ?? "auto");
+find(document, "#theme").addEventListener("click", () => {
+  useTheme(THEMES[THEMES.indexOf(document.documentElement.dataset.theme ?? "") + 1] ?? "auto");
+});
+for (const radio of find(document, "#range").querySelectorAll("input")) {
+  radio.addEventListener("change", () => {
+    chosenRange = radio.value;
+    wake();
+  });
+}
+signIn.addEventListener("submit", (event) => event.preventDefault());
+onSelection(() => wake());
+addEventListener("resize", () => wake());
+document.addEventListener("visibilitychange", () => wake());
+
+if (document.documentElement.dataset.token === "required" && !hasToken()) await askForToken("");
+for (;;) {
+  const woken = new Promise((resolve) => (wake = () => resolve(null)));
+  const wait = await poll().catch(recover);
+  if (wait > 0) await Promise.all([sleep(GAP_MS), Promise.race([sleep(wait), woken])]);
+}
