@@ -1,0 +1,16 @@
+# SHOP becomes the address of the built-in upstreams.
+unlisted: deny
+drain: 1s
+upstreams:
+  payments:
+    url: http://SHOP/payments
+    timeout: 1s
+    trip: {consecutive: 20}
+    open_for: {min: 4s, max: 8s}
+  search:
+    url: http://SHOP/search
+    timeout: {min: 100ms, max: 400ms, step: 20ms}
+  inventory:
+    url: http://SHOP/inventory
+    timeout: 500ms
+    concurrency: 50

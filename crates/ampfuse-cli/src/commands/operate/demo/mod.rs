@@ -1,0 +1,47 @@
+//! `ampfuse demo`: the real sidecar, between made-up callers and made-up upstreams.
+
+mod shop;
+mod story;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use self::shop::Shop;
+use crate::config::{self, AdminAddress, Overrides};
+use crate::serve;
+
+const CONFIG: &str = include_str!("demo.yaml");
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The proxy's address [default: 127.0.0.1:3129, or any free port if that is taken]
+    #[arg(long, env = "AMPFUSE_LISTEN", value_name = "ADDR", value_parser = config::parse_address)]
+    listen: Option<SocketAddr>,
+    /// The dashboard's address [default: 127.0.0.1:9129, or any free port if that is taken]
+    #[arg(long, env = "AMPFUSE_ADMIN", value_name = "ADDR", value_parser = config::parse_address)]
+    admin: Option<SocketAddr>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let upstreams = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen for the demo's upstreams")?;
+    upstreams.set_nonblocking(true)?;
+    let (listen, admin) =
+        (args.listen.unwrap_or_else(|| free_or_any(3129)), args.admin.unwrap_or_else(|| free_or_any(9129)));
+    let text = CONFIG.replace("SHOP", &upstreams.local_addr()?.to_string());
+    let loaded = config::from_text(
+        &text,
+        &Overrides { listen: Some(listen), admin: Some(AdminAddress::At(admin)), metrics_listen: None },
+    )?;
+
+    serve::run_beside(loaded, async |serving| {
+        let shop = Shop::open(tokio::net::TcpListener::from_std(upstreams)?, serving.proxy)?;
+        story::tell(&shop, &serving).await
+    })
+}
+
+fn free_or_any(port: u16) -> SocketAddr {
+    let is_free = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    (Ipv4Addr::LOCALHOST, if is_free { port } else { 0 }).into()
+}
