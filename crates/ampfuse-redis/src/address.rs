@@ -112,8 +112,14 @@ impl Server {
     }
 }
 
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", ConnectionAddr::Tcp(self.host.clone(), self.port))
+    }
+}
+
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        ConnectionAddr::Tcp(self.host.clone(), self.port).to_string().fmt(f)
+        fmt::Display::fmt(self, f)
     }
 }

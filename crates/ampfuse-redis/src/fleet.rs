@@ -1,12 +1,16 @@
 //! The handle to a fleet, and its builder.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ampfuse::Breaker;
+use ampfuse::hooks::Tether;
 
 use crate::address::Kind;
+use crate::protocol::{Mailbox, Settings};
+use crate::worker::{self, Running};
 use crate::{Error, Redis};
 
 /// What opens a breaker for the whole fleet.
@@ -28,9 +32,8 @@ pub enum Decide {
 #[derive(Clone, Debug)]
 #[must_use = "breakers are shared only while the fleet is kept"]
 pub struct Fleet {
-    name: Arc<str>,
-    node: Arc<str>,
-    is_connected: Arc<AtomicBool>,
+    mailbox: Arc<Mailbox>,
+    running: Arc<Running>,
 }
 
 impl Fleet {
@@ -45,29 +48,35 @@ impl Fleet {
     /// The breaker adopts the fleet's state, and from now on its forces, releases and resets reach every node. The
     /// fleet does not keep it alive: it is let go when its last clone is dropped. A breaker is in one fleet at a time,
     /// so sharing it again replaces the earlier sharing. Its listeners may run on the fleet's thread.
-    pub fn share(&self, _breaker: &Breaker) {}
+    pub fn share(&self, breaker: &Breaker) {
+        self.mailbox.share(breaker, true);
+    }
 
     /// Like [`share`](Self::share), but the breaker gets no [plain key](FleetBuilder::plain_keys).
     ///
     /// Use it where callers choose the name, which could then be that of any key in Redis.
-    pub fn share_without_plain_key(&self, _breaker: &Breaker) {}
+    pub fn share_without_plain_key(&self, breaker: &Breaker) {
+        self.mailbox.share(breaker, false);
+    }
 
     /// Stops sharing `breaker`, which keeps its state and goes on alone.
-    pub fn unshare(&self, _breaker: &Breaker) {}
+    pub fn unshare(&self, breaker: &Breaker) {
+        Tether::untie(breaker, self.mailbox.settings.id);
+    }
 
     /// Whether the latest sync with Redis succeeded.
     pub fn is_connected(&self) -> bool {
-        self.is_connected.load(Relaxed)
+        self.running.is_connected.load(Relaxed)
     }
 
     /// The fleet's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.mailbox.settings.fleet
     }
 
     /// The name by which other nodes know this one.
     pub fn node(&self) -> &str {
-        &self.node
+        &self.mailbox.settings.node
     }
 }
 
@@ -129,7 +138,12 @@ impl FleetBuilder {
     pub fn start(self) -> Result<Fleet, Error> {
         self.check()?;
         let host = || hostname::get().unwrap_or_default().to_string_lossy().into_owned();
-        let node = self.node.unwrap_or_else(|| format!("{}/{}", host(), std::process::id()));
-        Ok(Fleet { name: self.name.into(), node: node.into(), is_connected: Arc::default() })
+        let Self { name, redis, decide, sync, plain_keys, node } = self;
+        let node = node.unwrap_or_else(|| format!("{}/{}", host(), std::process::id())).into();
+        // Unlike `fastrand`'s, these seeds come from the system, so replicas that start together cannot share one.
+        let id = RandomState::new().hash_one(&node);
+        let mailbox = Mailbox::new(Settings { id, fleet: name, node, decide, sync, plain_keys });
+        let running = worker::spawn(redis, mailbox.clone()).map_err(Error::Thread)?;
+        Ok(Fleet { mailbox, running: running.into() })
     }
 }

@@ -1,4 +1,4 @@
-//! Shares [ampfuse](ampfuse) circuit breakers between processes through Redis.
+//! Shares [`ampfuse`] circuit breakers between processes through Redis.
 //!
 //! Processes that use the same Redis and fleet name share each breaker by its name. They learn of an outage together,
 //! send a dead upstream no more probes than one of them would, and obey one operator's override.
@@ -23,6 +23,10 @@
 mod address;
 mod error;
 mod fleet;
+mod link;
+mod protocol;
+mod script;
+mod worker;
 
 pub use address::Redis;
 pub use error::Error;

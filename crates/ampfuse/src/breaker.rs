@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, Weak};
 use std::time::Duration;
 
 use crate::clock::{Clock, Span};
@@ -21,6 +21,16 @@ type Listener = Box<dyn Fn(&Breaker, &Event) + Send + Sync>;
 /// probe and the inner one is refused, so it never closes.
 #[derive(Clone)]
 pub struct Breaker(Arc<Shared>);
+
+/// A handle that does not keep the breaker alive.
+#[derive(Debug)]
+pub(crate) struct WeakBreaker(Weak<Shared>);
+
+impl WeakBreaker {
+    pub fn upgrade(&self) -> Option<Breaker> {
+        self.0.upgrade().map(Breaker)
+    }
+}
 
 struct Shared {
     gate: Gate,
@@ -86,7 +96,7 @@ impl Breaker {
 
     /// Its state, counts and limits, and why it last tripped.
     pub fn snapshot(&self) -> Snapshot {
-        self.with_machine(|machine| machine.snapshot(self.0.stripes.in_flight()))
+        self.with_machine(|machine| machine.snapshot(self.in_flight()))
     }
 
     /// The policy in effect.
@@ -128,8 +138,16 @@ impl Breaker {
         self.with_machine(Machine::reset);
     }
 
+    pub(crate) fn downgrade(&self) -> WeakBreaker {
+        WeakBreaker(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn in_flight(&self) -> u64 {
+        self.0.stripes.in_flight()
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
-        self.with_machine(|machine| machine.is_at_rest()) && self.0.stripes.in_flight() == 0
+        self.with_machine(|machine| machine.is_at_rest()) && self.in_flight() == 0
     }
 
     #[inline]
@@ -185,12 +203,15 @@ impl Breaker {
 
         let result = act(machine);
 
-        let (lane, events) = (machine.lane(), machine.take_events());
+        let (lane, events, seat) = (machine.lane(), machine.take_events(), machine.take_bell());
         if lane != *published {
             shared.gate.publish(lane);
             *published = lane;
         }
         drop(core);
+        if let Some(seat) = seat {
+            (seat.bell)();
+        }
         events.iter().for_each(|event| self.deliver(event));
         result
     }

@@ -68,6 +68,8 @@ pub enum Cause {
     Reset,
     /// It got a policy with no trip rule.
     TripTurnedOff,
+    /// It followed its fleet, for the reason in this sentence. An opening of the fleet by a rule is a `Tripped`.
+    Fleet(Arc<str>),
 }
 
 /// The trip rules.
@@ -127,6 +129,7 @@ impl fmt::Display for Cause {
             Self::ProbeExpired => "A probe was still out at its deadline.",
             Self::Reset => "It was reset.",
             Self::TripTurnedOff => "Its new policy has no trip rule.",
+            Self::Fleet(sentence) => sentence,
         })
     }
 }

@@ -37,6 +37,8 @@ mod error;
 mod event;
 mod fast;
 mod guard;
+#[doc(hidden)]
+pub mod hooks;
 mod limits;
 mod machine;
 mod outcome;

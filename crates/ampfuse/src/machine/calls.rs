@@ -2,7 +2,7 @@
 
 use super::rules::Vote;
 use super::trial::Probe;
-use super::{Machine, Phase, hang};
+use super::{Link, Machine, Phase, hang};
 use crate::clock::{Span, Tick};
 use crate::error::Denial;
 use crate::fast::Lane;
@@ -49,6 +49,7 @@ impl Machine {
             Err(_) if self.policy.mode == Mode::Observe => (Role::Shadow, Grant::fixed(self.limits.timeout())),
             Err(denial) => {
                 self.refused.count(denial.reason());
+                self.note_refusal();
                 return Err(denial);
             }
         };
@@ -62,7 +63,12 @@ impl Machine {
             (Some((force, _)), _) if force.state == State::Closed => {}
             (Some((_, until)), _) => return Err(open(*until)),
             (None, Phase::Open { until }) => return Err(open(*until)),
-            (None, Phase::HalfOpen(trial)) => trial.has_room(now, &self.policy.half_open)?,
+            (None, Phase::HalfOpen(trial)) => {
+                trial.has_room(now, &Link::terms(self.link.as_deref(), &self.policy).half_open)?;
+                if self.link.as_ref().is_some_and(|link| !link.may_probe(now)) {
+                    return Err(Denial::Open { retry_after: None });
+                }
+            }
             (None, Phase::Closed { ramp, .. }) => {
                 if ramp.as_mut().zip(self.policy.ramp).is_some_and(|(ramp, length)| !ramp.admits(now, length.into())) {
                     return Err(Denial::Ramp);
@@ -80,7 +86,11 @@ impl Machine {
         match &mut self.phase {
             _ if self.force.is_some() => Role::Bystander,
             Phase::HalfOpen(trial) => {
-                Role::Probe(trial.send_probe(self.now, &self.policy, || self.wait.repeat(&self.policy.open_for)))
+                if let Some(link) = &mut self.link {
+                    link.note_probe(self.now);
+                }
+                let terms = Link::terms(self.link.as_deref(), &self.policy);
+                Role::Probe(trial.send_probe(self.now, terms, || self.wait.repeat(&terms.open_for)))
             }
             _ => Role::Voter,
         }

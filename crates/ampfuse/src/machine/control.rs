@@ -2,29 +2,46 @@
 
 use std::sync::Arc;
 
-use super::{Machine, Phase};
+use super::{Link, Machine, Phase};
 use crate::clock::{Span, Tick};
 use crate::{Cause, EventKind, Force, Policy, Snapshot, State, Trip};
 
 impl Machine {
     pub fn force(&mut self, state: State, reason: Arc<str>, lasting: Option<Span>) {
+        self.impose_force(state, reason, lasting);
+        self.order_fleet();
+    }
+
+    pub fn release(&mut self) {
+        self.lift_force();
+        self.order_fleet();
+    }
+
+    pub fn reset(&mut self) {
+        let now = self.now;
+        self.start_afresh(Cause::Reset);
+        self.tell_fleet(|link| link.note_reset(now));
+        self.release();
+    }
+
+    fn order_fleet(&mut self) {
+        let now = self.now;
+        self.tell_fleet(|link| link.note_order(now));
+    }
+
+    pub(super) fn impose_force(&mut self, state: State, reason: Arc<str>, lasting: Option<Span>) {
         let until = lasting.map(|lasting| self.now + lasting);
         let force = Force { state, reason, until: until.map(|until| self.calendar.date(until)) };
         self.set_force(self.now, Some((force, until.unwrap_or(Tick::NEVER))));
     }
 
-    pub fn release(&mut self) {
+    pub(super) fn lift_force(&mut self) {
         if self.force.is_some() {
             self.set_force(self.now, None);
         }
     }
 
-    pub fn reset(&mut self) {
-        self.start_afresh(Cause::Reset);
-        self.release();
-    }
-
-    fn start_afresh(&mut self, cause: Cause) {
+    pub(super) fn start_afresh(&mut self, cause: Cause) {
         self.wait.forget();
         self.enter(self.now, Phase::closed(&self.policy, None), cause);
     }
@@ -37,13 +54,19 @@ impl Machine {
         if policy == self.policy {
             return;
         }
+        let is_turned_off = policy.trip == Trip::off() && self.policy.trip != Trip::off();
         self.policy = policy;
         for change in self.limits.reconfigure(self.now, &self.policy) {
             self.announce(self.now, EventKind::Limit(change));
         }
         match &mut self.phase {
             Phase::Closed { rules, .. } => rules.reconfigure(&self.policy.trip),
-            _ if self.policy.trip == Trip::off() => self.start_afresh(Cause::TripTurnedOff),
+            _ if is_turned_off => {
+                self.start_afresh(Cause::TripTurnedOff);
+                self.tell_fleet(Link::note_closing);
+            }
+            // The fleet's opening keeps the policy of the node that caused it.
+            _ if self.link.as_ref().is_some_and(|link| link.follows_an_opening()) => {}
             // Whoever shortens the wait during an outage means this outage too.
             Phase::Open { until } => *until = (*until).min(self.now + self.policy.open_for.max.into()),
             Phase::HalfOpen(_) => {}
@@ -66,7 +89,7 @@ impl Machine {
             last_concurrency_change: self.limits.last_concurrency_change(),
             next_probe_in: self.next_probe_in(self.now).filter(|_| self.force.is_none()).map(Span::duration),
             last_trip: self.last_trip.clone(),
-            fleet: None,
+            fleet: self.fleet_view(),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The state machine. It does no I/O and takes no lock, and is handed the time.
 //!
 //! Every operation begins with [`Machine::advance`], which makes the transitions that time alone has caused. This
-//! file holds the states and the moves between them; `calls` admits and settles calls, and `control` serves operators.
+//! file holds the states and the moves between them; `calls` admits and settles calls, `control` serves operators, and
+//! `fleet` keeps a shared breaker in step with its peers.
 
 mod calls;
 mod control;
+mod fleet;
 mod hang;
 mod ramp;
 mod rules;
@@ -16,6 +18,7 @@ use std::mem;
 use std::sync::Arc;
 
 pub(crate) use self::calls::{Ending, Role, Ticket};
+use self::fleet::Link;
 use self::hang::HangWatch;
 use self::ramp::Ramp;
 use self::rules::{Finding, Rules};
@@ -69,6 +72,7 @@ pub(crate) struct Machine {
     last_trip: Option<Tripped>,
     events_sent: u64,
     outbox: Vec<Event>,
+    link: Option<Box<Link>>,
 }
 
 impl Machine {
@@ -89,6 +93,7 @@ impl Machine {
             last_trip: None,
             events_sent: 0,
             outbox: Vec::new(),
+            link: None,
             policy,
         }
     }
@@ -106,9 +111,7 @@ impl Machine {
                     ramp.take_if(|ramp| self.policy.ramp.is_none_or(|length| ramp.is_over(now, length.into())));
                     break;
                 }
-                &mut Phase::Open { until } if until <= now => {
-                    self.enter(until, Phase::HalfOpen(Trial::default()), Cause::WaitEnded);
-                }
+                &mut Phase::Open { until } if until <= now => self.begin_trial(until),
                 Phase::HalfOpen(trial) if let Some(probe) = trial.overdue(now) => {
                     self.conclude_probe(probe.deadline, probe, Outcome::Timeout, Cause::ProbeExpired);
                 }
@@ -143,24 +146,43 @@ impl Machine {
         let tripped = Tripped { rule, at, bad_calls: count.bad, calls: count.calls, sentence: sentence.into() };
         self.last_trip = Some(tripped.clone());
         self.open(self.now, Cause::Tripped(tripped));
+        self.tell_fleet(Link::note_trip);
+    }
+
+    fn begin_trial(&mut self, at: Tick) {
+        let progress = self.link.as_deref().and_then(Link::progress).unwrap_or_default();
+        self.enter(at, Phase::HalfOpen(Trial::resume(progress)), Cause::WaitEnded);
     }
 
     fn conclude_probe(&mut self, at: Tick, probe: Probe, outcome: Outcome, if_failed: Cause) {
         let Phase::HalfOpen(trial) = &mut self.phase else { return };
+        if !trial.take_back(probe) {
+            return;
+        }
         let vote = if self.force.is_some() { Outcome::Ignored } else { outcome };
-        match trial.conclude(probe, vote, &self.policy.half_open) {
+        let is_apart = self.link.as_mut().is_some_and(|link| link.note_outcome(at, vote, trial));
+        let rules = &Link::terms(self.link.as_deref(), &self.policy).half_open;
+        match if is_apart { Some(Ruling::Reopen) } else { trial.count(vote, rules) } {
             Some(Ruling::Close) => {
-                self.wait.note_closing(at);
-                let ramp = self.policy.ramp.map(|_| Ramp::begin(at));
-                self.enter(at, Phase::closed(&self.policy, ramp), Cause::ProbesSucceeded);
+                self.close(at, Cause::ProbesSucceeded);
+                self.tell_fleet(Link::note_closing);
             }
-            Some(Ruling::Reopen) => self.open(at, if_failed),
-            None => {}
+            Some(Ruling::Reopen) => {
+                self.open(at, if_failed);
+                self.tell_fleet(Link::note_reopening);
+            }
+            None => self.review_lease(),
         }
     }
 
+    fn close(&mut self, at: Tick, cause: Cause) {
+        self.wait.note_closing(at);
+        let ramp = self.policy.ramp.map(|_| Ramp::begin(at));
+        self.enter(at, Phase::closed(&self.policy, ramp), cause);
+    }
+
     fn open(&mut self, at: Tick, cause: Cause) {
-        let until = at + self.wait.grow(at, &self.policy.open_for);
+        let until = at + self.wait.grow(at, &Link::terms(self.link.as_deref(), &self.policy).open_for);
         self.enter(at, Phase::Open { until }, cause);
     }
 
@@ -179,6 +201,12 @@ impl Machine {
         let (from, shown) = (self.state(), force.as_ref().map(|(force, _)| force.clone()));
         self.force = force;
         self.announce(at, EventKind::Force { from, to: self.state(), force: shown });
+    }
+
+    fn tell_fleet(&mut self, note: impl FnOnce(&mut Link)) {
+        if let Some(link) = &mut self.link {
+            note(link);
+        }
     }
 
     fn announce(&mut self, at: Tick, kind: EventKind) {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::window::{Count, Window};
 use crate::clock::{Span, Tick};
+use crate::hooks::Counts;
 use crate::policy::{Horizon, Rate, Trip};
 use crate::{Outcome, Rule};
 
@@ -30,6 +31,7 @@ pub(crate) struct Finding {
 pub(crate) struct Rules {
     trip: Trip,
     streak: u64,
+    bad_calls: u64,
     failure_times: VecDeque<Tick>,
     failed: Option<Window>,
     slow: Option<Window>,
@@ -41,6 +43,7 @@ impl Rules {
         Self {
             trip: trip.clone(),
             streak: 0,
+            bad_calls: 0,
             failure_times: VecDeque::new(),
             failed: trip.rate.map(|rate| Window::new(rate.horizon)),
             slow: trip.slow.map(|slow| Window::new(slow.rate.horizon)),
@@ -102,12 +105,35 @@ impl Rules {
     fn add_latencies(&mut self, now: Tick, calls: u64, latency: Span) -> Option<Count> {
         let is_slow = latency > self.trip.slow?.longer_than.into();
         let count = self.slow.as_mut()?.add(now, calls, is_slow);
+        self.bad_calls += u64::from(is_slow);
         is_slow.then_some(count)
     }
 
     /// When successes begin to belong to another bucket.
     pub fn next_edge(&self, now: Tick) -> Tick {
         self.failed.iter().chain(&self.slow).map(|window| window.next_edge(now)).min().unwrap_or(Tick::NEVER)
+    }
+
+    /// Changes whenever a rule has been checked.
+    pub fn bad_calls(&self) -> u64 {
+        self.bad_calls
+    }
+
+    /// What the windows hold. The last calls of a node that is not active are too old to be added to other nodes'.
+    pub fn counts(&mut self, now: Tick, is_active: bool) -> Counts {
+        let read = |window: &mut Option<Window>| {
+            let window = window.as_mut().filter(|window| is_active || matches!(window, Window::Time { .. }));
+            let count = window.map(|window| window.add(now, 0, false)).unwrap_or_default();
+            (count.calls, count.bad)
+        };
+        let failures = self.recent_failures(now);
+        Counts { failures: (failures, failures), rate: read(&mut self.failed), slow: read(&mut self.slow) }
+    }
+
+    /// The first windowed rule that holds on a fleet's summed counts.
+    pub fn judge(&self, Counts { failures, rate, slow }: Counts) -> Option<Finding> {
+        let count = |(calls, bad)| Count { calls, bad };
+        self.enough_failures(failures.1).or_else(|| self.high_rate(count(rate))).or_else(|| self.slow(count(slow)))
     }
 
     fn consecutive(&self) -> Option<Finding> {
@@ -119,10 +145,20 @@ impl Rules {
     }
 
     fn failures(&mut self, now: Tick) -> Option<Finding> {
-        let rule = self.trip.failures?;
-        while self.failure_times.pop_front_if(|time| now - *time >= rule.window.into()).is_some() {}
+        self.trip.failures?;
         self.failure_times.push_back(now);
-        let bad = self.failure_times.len() as u64;
+        let bad = self.recent_failures(now);
+        self.enough_failures(bad)
+    }
+
+    fn recent_failures(&mut self, now: Tick) -> u64 {
+        let Some(rule) = self.trip.failures else { return 0 };
+        while self.failure_times.pop_front_if(|time| now - *time >= rule.window.into()).is_some() {}
+        self.failure_times.len() as u64
+    }
+
+    fn enough_failures(&self, bad: u64) -> Option<Finding> {
+        let rule = self.trip.failures?;
         (bad >= rule.count.into()).then(|| {
             let observed =
                 format!("{} failed within {:?}, and the threshold is {}", calls(bad), rule.window, rule.count);
@@ -131,7 +167,12 @@ impl Rules {
     }
 
     fn rate(&mut self, now: Tick, failures: u64) -> Option<Finding> {
-        let (rate, count) = (self.trip.rate?, self.failed.as_mut()?.add(now, failures, true));
+        let count = self.failed.as_mut()?.add(now, failures, true);
+        self.high_rate(count)
+    }
+
+    fn high_rate(&self, count: Count) -> Option<Finding> {
+        let rate = self.trip.rate?;
         rate.is_reached(count.bad, count.calls).then(|| self.finding(Rule::Rate, count, share(&rate, count, "failed")))
     }
 
@@ -144,6 +185,7 @@ impl Rules {
     }
 
     fn remember(&mut self, cause: Option<Cow<'static, str>>) {
+        self.bad_calls += 1;
         self.causes.truncate(CAUSES_KEPT - 1);
         self.causes.push_front(cause);
     }

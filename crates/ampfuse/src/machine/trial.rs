@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::clock::{Span, Tick};
 use crate::error::Denial;
+use crate::hooks::Tally;
 use crate::{HalfOpen, Outcome, Policy};
 
 const DEADLINE_WITHOUT_TIMEOUT: Span = Span::secs(600);
@@ -24,6 +25,12 @@ pub(crate) enum Ruling {
 pub(crate) struct Trial {
     out: BTreeSet<Probe>,
     issued: u64,
+    pub progress: Progress,
+}
+
+/// The part of a trial that a fleet hands from node to node.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
     successes: u32,
     failures: u32,
     /// In the paced form: the probes granted since the last wait began, and when that wait ends.
@@ -31,7 +38,26 @@ pub(crate) struct Trial {
     resumes: Tick,
 }
 
+impl Progress {
+    pub fn of(Tally { successes, failures, granted, resumes_in }: Tally, now: Tick) -> Self {
+        Self { successes, failures, granted, resumes: now + resumes_in.into() }
+    }
+
+    pub fn tally(self, now: Tick) -> Tally {
+        let Self { successes, failures, granted, resumes } = self;
+        Tally { successes, failures, granted, resumes_in: (resumes - now).duration() }
+    }
+}
+
 impl Trial {
+    pub fn resume(progress: Progress) -> Self {
+        Self { progress, ..Self::default() }
+    }
+
+    pub fn has_probes_out(&self) -> bool {
+        !self.out.is_empty()
+    }
+
     pub fn has_room(&self, now: Tick, rules: &HalfOpen) -> Result<(), Denial> {
         if let Some(wait) = self.next_probe_in(now) {
             Err(Denial::Open { retry_after: Some(wait.duration()) })
@@ -43,14 +69,15 @@ impl Trial {
     }
 
     pub fn next_probe_in(&self, now: Tick) -> Option<Span> {
-        (now < self.resumes).then(|| self.resumes - now)
+        (now < self.progress.resumes).then(|| self.progress.resumes - now)
     }
 
     pub fn send_probe(&mut self, now: Tick, policy: &Policy, next_wait: impl FnOnce() -> Span) -> Probe {
         if let Some(per_wait) = policy.half_open.per_wait {
-            self.granted += 1;
-            if self.granted >= per_wait {
-                (self.granted, self.resumes) = (0, now + next_wait());
+            let Progress { granted, resumes, .. } = &mut self.progress;
+            *granted = granted.saturating_add(1);
+            if *granted >= per_wait {
+                (*granted, *resumes) = (0, now + next_wait());
             }
         }
         let allowed = policy.half_open.deadline.or(policy.timeout.ceiling().map(|timeout| timeout.saturating_mul(2)));
@@ -64,23 +91,25 @@ impl Trial {
         self.out.first().copied().filter(|probe| probe.deadline <= now)
     }
 
-    /// A probe that has already expired was counted then, and says nothing more.
-    pub fn conclude(&mut self, probe: Probe, outcome: Outcome, rules: &HalfOpen) -> Option<Ruling> {
-        if !self.out.remove(&probe) {
-            return None;
-        }
+    /// Frees a probe's slot. Returns false for one that has expired, which was counted then and says nothing more.
+    pub fn take_back(&mut self, probe: Probe) -> bool {
+        self.out.remove(&probe)
+    }
+
+    pub fn count(&mut self, outcome: Outcome, rules: &HalfOpen) -> Option<Ruling> {
+        let Progress { successes, failures, .. } = &mut self.progress;
         match (outcome, rules.failures) {
             (Outcome::Ignored, _) => None,
             (Outcome::Success, _) => {
-                self.successes += 1;
-                (self.successes >= rules.successes).then_some(Ruling::Close)
+                *successes = successes.saturating_add(1);
+                (*successes >= rules.successes).then_some(Ruling::Close)
             }
             (_, Some(enough)) => {
-                self.failures += 1;
-                (self.failures >= enough).then_some(Ruling::Reopen)
+                *failures = failures.saturating_add(1);
+                (*failures >= enough).then_some(Ruling::Reopen)
             }
             (_, None) => {
-                self.successes = 0;
+                *successes = 0;
                 None
             }
         }

@@ -3,7 +3,7 @@
 use crate::OpenFor;
 use crate::clock::{Span, Tick};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Wait {
     /// The latest wait before jitter, or `None` when the next starts from the minimum.
     level: Option<Span>,
@@ -28,11 +28,20 @@ impl Wait {
 
     /// Another wait as long as the latest, jitter aside.
     pub fn repeat(&mut self, bounds: &OpenFor) -> Span {
-        let level = self.level.unwrap_or_default().clamp(bounds.min.into(), bounds.max.into());
+        let level = self.level().clamp(bounds.min.into(), bounds.max.into());
         if bounds.jitter == 0.0 {
             return level;
         }
         level.times(1.0 + bounds.jitter * (2.0 * self.dice.f64() - 1.0)).min(bounds.max.into())
+    }
+
+    pub fn level(&self) -> Span {
+        self.level.unwrap_or_default()
+    }
+
+    /// Goes on from the wait of another node's opening.
+    pub fn adopt(&mut self, level: Span) {
+        (self.level, self.closed_at) = (Some(level), None);
     }
 
     pub fn note_closing(&mut self, now: Tick) {
