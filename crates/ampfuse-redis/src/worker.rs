@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use crate::Redis;
 use crate::link::{Fault, Link};
@@ -35,7 +35,8 @@ pub(crate) fn spawn(redis: Redis, mailbox: Arc<Mailbox>) -> io::Result<Running> 
         is_connected: is_connected.clone(),
         told: Told::Nothing,
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(MOST_LOOKUPS).enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(MOST_LOOKUPS).enable_all().build()?;
     // A runtime may not be dropped inside another, as this one would be if no thread took it.
     let (hand_over, handed) = std::sync::mpsc::channel::<tokio::runtime::Runtime>();
     let run = move || handed.recv().map(|runtime| runtime.block_on(worker.run(stopped)));
@@ -73,7 +74,7 @@ impl Worker {
         let mut rested = Instant::now();
         loop {
             let news = async {
-                sleep_until(rested).await;
+                sleep_until(rested.into()).await;
                 self.mailbox.alarm.notified().await;
             };
             let round = tokio::select! {
@@ -119,7 +120,8 @@ impl Worker {
     }
 
     fn note_failure(&mut self, fault: &Fault) {
-        let (fleet, news) = (&self.mailbox.settings.fleet, if fault.is_login { Told::LoginRefused } else { Told::Outage });
+        let (fleet, news) =
+            (&self.mailbox.settings.fleet, if fault.is_login { Told::LoginRefused } else { Told::Outage });
         if news > self.told {
             self.told = news;
             tracing::warn!(

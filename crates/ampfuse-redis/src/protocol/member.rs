@@ -68,12 +68,27 @@ struct Governing {
 impl Member {
     pub fn new(name: String, id: String, tether: Tether, has_plain_key: bool) -> Self {
         let (sent, own, governing) = (Sent::default(), None, None);
-        Self { name, tether, is_due: true, id, has_plain_key, sent, has_company: false, own, governing, has_warned: false }
+        Self {
+            name,
+            tether,
+            is_due: true,
+            id,
+            has_plain_key,
+            sent,
+            has_company: false,
+            own,
+            governing,
+            has_warned: false,
+        }
     }
 
     /// Takes nothing that was sent for received.
     pub fn start_over(&mut self) {
         (self.is_due, self.sent.bad_calls) = (true, None);
+    }
+
+    pub fn awaits_lease(&self) -> bool {
+        self.sent.wants
     }
 
     pub fn take_turn(&mut self, now: Duration, decide: Decide) -> Turn {
@@ -82,18 +97,16 @@ impl Member {
         let own = self.own.get_or_insert_with(|| Described::new(&report.policy));
         let entry = entry(&report, decide, &own.digest);
         let plain = self.has_plain_key && report.policy.mode() == Mode::Enforce;
+        let (sent, has_moved) = (&self.sent, report.generation != self.sent.generation);
         let recheck = entry.as_ref().is_some_and(|entry| entry.failures.1 + entry.rate.1 + entry.slow.1 > 0)
-            && self.sent.bad_calls != Some(report.bad_calls);
+            && (has_moved || sent.bad_calls != Some(report.bad_calls));
 
-        let sent = &self.sent;
-        let has_changed = entry != sent.entry || (entry.is_some() && report.generation != sent.generation) || recheck;
+        let has_changed = entry != sent.entry || (entry.is_some() && has_moved) || recheck;
         let is_leasing = report.claim.is_some() || report.wants_lease || sent.wants;
         let is_watching = !report.is_at_rest && (plain || report.calls != sent.calls);
         let is_alive = entry.is_some() || !report.is_at_rest || self.has_company;
-        // Even a bell that has not been heard yet must be answered: the report has silenced it.
-        let has_news = report.order.is_some() || report.motion.as_ref().is_some_and(|it| it.kind != MotionKind::Vote);
         let is_stale = is_alive && now - sent.at >= HEARTBEAT;
-        if !(self.is_due || has_news || has_changed || is_leasing || is_watching || is_stale) {
+        if !(self.is_due || has_changed || is_leasing || is_watching || is_stale) {
             return if plain { Turn::PlainKey } else { Turn::Nothing };
         }
 
@@ -147,8 +160,15 @@ fn entry(report: &hooks::Report, decide: Decide, digest: &str) -> Option<Entry> 
     let Counts { failures, rate, slow } = if decide == Decide::Majority { report.counts } else { Counts::default() };
     let tripped = report.motion.as_ref().is_some_and(|motion| motion.kind == MotionKind::Vote);
     let (active, apart) = (report.is_active, report.is_apart);
-    (active || report.wants_lease || failures.0 + rate.0 + slow.0 > 0)
-        .then(|| Entry { digest: digest.to_owned(), active, tripped, apart, failures, rate, slow })
+    (active || report.wants_lease || failures.0 + rate.0 + slow.0 > 0).then(|| Entry {
+        digest: digest.to_owned(),
+        active,
+        tripped,
+        apart,
+        failures,
+        rate,
+        slow,
+    })
 }
 
 impl Described {

@@ -7,6 +7,8 @@ mod mailbox;
 mod member;
 mod reply;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
@@ -25,7 +27,7 @@ use crate::Decide;
 pub(crate) enum Round {
     /// It is time, so every breaker may report.
     Regular,
-    /// There is news, here or elsewhere. Only breakers that have some report.
+    /// There is news, here or elsewhere. Only breakers that have some, or that wait for a lease, report.
     Prompt,
 }
 
@@ -59,7 +61,7 @@ impl Node {
         let (settings, mut reports, mut plain) = (&self.mailbox.settings, Vec::new(), Vec::new());
         self.asked.clear();
         self.members.retain(|&number, member| {
-            if round == Round::Regular || member.is_due {
+            if round == Round::Regular || member.is_due || member.awaits_lease() {
                 match member.take_turn(now, settings.decide) {
                     Turn::Report(report) => {
                         self.asked.push(number);

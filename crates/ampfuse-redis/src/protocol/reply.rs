@@ -46,7 +46,7 @@ pub(super) struct View {
     /// The nodes' policies differ.
     pub mixed: bool,
     pub opening: Option<Opening>,
-    generation: u64,
+    pub generation: u64,
     changed_by: String,
     reset: bool,
     outside: bool,

@@ -18,6 +18,11 @@ local function text(value)
   return type(value) == 'string'
 end
 
+-- Nodes send it back, so it must survive their reading it as UTF-8.
+local function hex(value)
+  return text(value) and string.find(value, '^%x+$') ~= nil
+end
+
 local function flag(value)
   return type(value) == 'boolean'
 end
@@ -38,7 +43,7 @@ local function schema(required, fields)
   return { required = required, fields = fields, __index = default }
 end
 
-local FLEET = schema('epoch', { epoch = text, changes = number })
+local FLEET = schema('epoch', { epoch = hex, changes = number })
 
 local NODE = schema('serial', { serial = number })
 
@@ -97,8 +102,8 @@ local function after(span)
 end
 
 -- The next of a series of numbers that also grows across a flush.
-local function succeeding(previous)
-  return math.max(previous + 1, now)
+local function succeeding(previous, moment)
+  return math.max((previous + 1) % LARGEST, moment or now)
 end
 
 -- One breaker, for the length of a report. `is_dirty` has it stored, `is_changed` also has every node read it at its

@@ -63,13 +63,13 @@ local function move(breaker, report)
 end
 
 -- Whether the fleet did something after an order that was held up for `age`. A moment in the future is that of a
--- server with another clock, and says nothing.
+-- server with another clock, and says nothing. A node's own requests need no such test, since they come in order.
 local function is_since(moment, age)
   return moment > now - age and moment <= now
 end
 
 local function reset(breaker, report)
-  if not is_since(breaker.record.opened_at, report.reset_ago) then
+  if breaker.record.changed_by == report.member or not is_since(breaker.record.opened_at, report.reset_ago) then
     close(breaker, report.member)
     breaker.record.reset = true
   end
@@ -78,7 +78,7 @@ end
 local function obey(breaker, report)
   local record, order = breaker.record, report.order
   if record.order_by ~= report.member and is_since(record.order_at, order.age) then return end
-  record.order_at = math.max(record.order_at + 1, now - order.age)
+  record.order_at = succeeding(record.order_at, now - order.age)
   record.order_by, record.order_node = report.member, request.name
   record.force, record.reason, record.force_ends = order.force, order.reason, order.lasting and after(order.lasting)
   breaker.is_urgent = true

@@ -3,7 +3,7 @@
 use super::Link;
 use crate::clock::{Span, Tick};
 use crate::hooks::{Claim, Lease, MotionKind, Tally};
-use crate::machine::trial::Trial;
+use crate::machine::trial::{Progress, Trial};
 use crate::machine::{Machine, Phase};
 use crate::{Mode, Outcome};
 
@@ -73,7 +73,11 @@ impl Link {
 
     pub fn note_reopening(&mut self) {
         self.has_own_grounds = true;
-        if self.lease.as_ref().is_some_and(|held| !held.is_released()) {
+        if let Some(opening) = &mut self.opening {
+            opening.progress = Progress::default();
+        }
+        if let Some(held) = self.lease.as_mut().filter(|held| !held.is_released()) {
+            held.is_yielding = true;
             self.announce().verdict = Some(MotionKind::Reopen);
         }
     }
@@ -102,6 +106,8 @@ impl Link {
     fn release(&mut self, tally: Tally) {
         if let Some(held) = &mut self.lease {
             (held.is_yielding, held.released_with) = (true, Some(tally));
+            // Only a new refusal asks for it again.
+            self.seen.refusal = None;
             self.announce();
         }
     }
