@@ -102,7 +102,6 @@ impl Deferred {
         if self.is_out_of_time(call) {
             return Some(self.as_of_head());
         }
-        let is_last = is_last || data.is_none();
         match &mut self.awaited {
             Awaited::Grpc(grpc) => {
                 is_last.then(|| grpc.judge(frame.and_then(Frame::trailers_ref).and_then(GrpcClassifier::code), call))

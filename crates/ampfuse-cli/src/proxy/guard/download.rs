@@ -26,8 +26,9 @@ pub struct Download {
     deferred: Option<Box<Deferred>>,
     /// What goes to the caller before anything more is read.
     held: VecDeque<Next>,
+    is_whole: bool,
     silence: Silence,
-    _lease: Option<Lease>,
+    lease: Option<Lease>,
 }
 
 /// The `idle_timeout`. A body that arrives with its head never starts the timer.
@@ -47,11 +48,15 @@ impl Download {
         idle_timeout: Option<Duration>,
     ) -> Box<Self> {
         let silence = Silence { limit: idle_timeout, timer: None, uploaded: None };
-        Box::new(Self { body, call, deferred, held: VecDeque::new(), silence, _lease: lease })
+        Box::new(Self { is_whole: body.is_end_stream(), body, call, deferred, held: VecDeque::new(), silence, lease })
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
         self.call.outcome()
+    }
+
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.silence.limit
     }
 
     pub fn awaits_inspection(&self) -> bool {
@@ -104,7 +109,7 @@ impl Download {
 
     #[inline]
     pub fn has_ended(&self) -> bool {
-        self.held.is_empty() && self.deferred.is_none() && self.body.is_end_stream()
+        self.held.is_empty() && self.is_whole
     }
 
     pub fn size_hint(&self) -> SizeHint {
@@ -123,7 +128,8 @@ impl Download {
         self.silence.uploaded = None;
         Poll::Ready(match next.transpose() {
             Ok(frame) => {
-                let is_last = self.deferred.is_some() && self.body.is_end_stream();
+                let is_last = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
+                self.is_whole = is_last;
                 self.judge(|deferred, call| deferred.on_frame(frame.as_ref(), is_last, call));
                 frame.map(Ok)
             }
@@ -149,6 +155,14 @@ impl Download {
 impl Drop for Download {
     fn drop(&mut self) {
         self.judge(|deferred, _| Some(deferred.on_hang_up()));
+        // An upstream may accept a request in full before it has read the body, and still want that body.
+        if let Some(upload) = self.call.upload()
+            && self.call.status < 300
+            && self.is_whole
+            && let Some(lease) = self.lease.take()
+        {
+            lease.end_after(upload, self.silence.limit);
+        }
     }
 }
 

@@ -5,7 +5,10 @@ use std::rc::{Rc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
+use http::Version;
+
 use super::Door;
+use crate::proxy::message::Tended;
 use crate::proxy::tunnel::Tunnel;
 use crate::proxy::worker::{SWEEP, Worker};
 
@@ -40,8 +43,7 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastRequest {
     pub may_send_more: bool,
-    /// An HTTP/1.0 caller takes a plain close for the end of a body.
-    pub is_http10: bool,
+    pub version: Version,
     pub idle_timeout: Option<Duration>,
 }
 
@@ -82,6 +84,14 @@ impl Busy {
         Self(caller.clone())
     }
 
+    pub fn is_multiplexed(&self) -> bool {
+        self.0.last.get().version == Version::HTTP_2
+    }
+
+    pub fn tend(&self, download: &Rc<Tended>) {
+        self.0.worker.callers.downloads.borrow_mut().push(Rc::downgrade(download));
+    }
+
     pub(super) fn caller(&self) -> &Rc<Caller> {
         &self.0
     }
@@ -97,6 +107,7 @@ impl Drop for Busy {
 #[derive(Default)]
 pub struct Callers {
     all: RefCell<Vec<Weak<Caller>>>,
+    downloads: RefCell<Vec<Weak<Tended>>>,
     is_draining: Cell<bool>,
 }
 
@@ -104,6 +115,7 @@ impl Callers {
     pub fn sweep(&self) {
         self.all.borrow_mut().retain(|caller| caller.strong_count() > 0);
         self.tell(Wish::Close, Caller::is_overdue);
+        self.downloads.borrow_mut().retain(|download| download.upgrade().inspect(|it| it.age(SWEEP)).is_some());
     }
 
     pub fn drain(&self) {

@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Version;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -91,7 +92,8 @@ async fn conclude(socket: Socket, unread: Bytes, result: hyper::Result<()>, seat
                 linger(stream).await;
             }
         }
-        (Err(_), _) if last.is_http10 => drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))),
+        // Such a caller would take a plain close for the end of a body.
+        (Err(_), _) if last.version == Version::HTTP_10 => drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))),
         (Ok(()), None) if last.may_send_more => {
             drop(seat);
             linger(stream).await;

@@ -46,6 +46,12 @@ pub fn respond(
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
         }
+        // hyper leaves the body out by itself only in HTTP/1.
+        if request.method == Method::HEAD
+            && let Some(length) = response.body_mut().withhold()
+        {
+            response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+        }
         response.body_mut().busy = Some(busy);
         Ok(response)
     }
@@ -59,7 +65,7 @@ fn find<'r>(caller: &Caller, routes: &'r Routes, request: &mut Outbound) -> Resu
 fn last_request(request: &Outbound, target: Option<&Target<'_>>) -> LastRequest {
     LastRequest {
         may_send_more: request.body.is_some() || request.method == Method::CONNECT,
-        is_http10: request.version == Version::HTTP_10,
+        version: request.version,
         idle_timeout: target.and_then(|target| target.upstream.idle_timeout),
     }
 }

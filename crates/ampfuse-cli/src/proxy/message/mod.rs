@@ -2,12 +2,14 @@
 
 mod fields;
 mod kept;
+mod neglect;
 mod outbound;
 mod reply;
 mod upload;
 
 pub use self::fields::{basic_credentials, media_type, relay_response};
 pub use self::kept::{Kept, MAX_KEPT};
+pub use self::neglect::Tended;
 pub use self::outbound::{Form, Outbound};
 pub use self::reply::Reply;
 pub use self::upload::{Source, Upload};

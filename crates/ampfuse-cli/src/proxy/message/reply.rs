@@ -1,11 +1,13 @@
 //! The body of whatever goes back to a caller.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
+use super::Tended;
 use crate::proxy::fault::Fault;
 use crate::proxy::guard::Download;
 use crate::proxy::listen::Busy;
@@ -19,6 +21,8 @@ pub struct Reply {
 enum Content {
     Whole(Bytes),
     Relayed(Box<Download>),
+    /// A download to an HTTP/2 caller, once it has proved longer than one frame.
+    Tended(Rc<Tended>),
     /// No body: the connection itself carries on.
     Tunnel(Box<Tunnel>),
 }
@@ -47,6 +51,22 @@ impl Reply {
         }
     }
 
+    /// Empties a body of our own, as for HEAD, and returns the length that it had.
+    pub fn withhold(&mut self) -> Option<usize> {
+        let Content::Whole(body) = &mut self.content else { return None };
+        Some(std::mem::take(body).len()).filter(|&length| length > 0)
+    }
+
+    fn tend(&mut self) {
+        if let Some(busy) = self.busy.as_ref().filter(|busy| busy.is_multiplexed())
+            && let Content::Relayed(download) = std::mem::replace(&mut self.content, Content::Whole(Bytes::new()))
+        {
+            let tended = Rc::new(Tended::new(download));
+            busy.tend(&tended);
+            self.content = Content::Tended(tended);
+        }
+    }
+
     pub fn take_tunnel(&mut self) -> Option<Box<Tunnel>> {
         match std::mem::replace(&mut self.content, Content::Whole(Bytes::new())) {
             Content::Tunnel(tunnel) => Some(tunnel),
@@ -65,7 +85,14 @@ impl Body for Reply {
     #[inline]
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
         match &mut self.content {
-            Content::Relayed(download) => download.poll_frame(cx),
+            Content::Relayed(download) => {
+                let next = ready!(download.poll_frame(cx));
+                if !download.has_ended() {
+                    self.tend();
+                }
+                Poll::Ready(next)
+            }
+            Content::Tended(download) => download.poll_frame(cx),
             Content::Whole(body) if !body.is_empty() => Poll::Ready(Some(Ok(Frame::data(std::mem::take(body))))),
             _ => Poll::Ready(None),
         }
@@ -75,6 +102,7 @@ impl Body for Reply {
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Relayed(download) => download.has_ended(),
+            Content::Tended(download) => download.has_ended(),
             Content::Whole(body) => body.is_empty(),
             Content::Tunnel(_) => true,
         }
@@ -83,6 +111,7 @@ impl Body for Reply {
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Relayed(download) => download.size_hint(),
+            Content::Tended(_) => SizeHint::default(),
             Content::Whole(body) => SizeHint::with_exact(body.len() as u64),
             Content::Tunnel(_) => SizeHint::with_exact(0),
         }

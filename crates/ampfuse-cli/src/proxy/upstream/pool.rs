@@ -2,13 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout};
 
 use super::Origin;
 use super::link::{Link, Multiplexed, Single};
+use crate::proxy::message::Source;
 
 const MAX_IDLE_PER_ORIGIN: usize = 512;
 const MAX_IDLE: usize = 2_048;
@@ -116,6 +119,20 @@ impl Lease {
         if let Some(Link::Http2(shared)) = &self.link {
             shared.answers.update(|answers| answers + 1);
         }
+    }
+
+    /// Keeps the connection for as long as `upload` goes on moving over it.
+    pub fn end_after(mut self, upload: &Source, idle_timeout: Option<Duration>) {
+        if !matches!(self.link(), Link::Http1(single) if !single.sender.is_ready() && !single.sender.is_closed()) {
+            return;
+        }
+        let (upload, limit, mut before) = (upload.clone(), idle_timeout.unwrap_or(Duration::MAX), None);
+        spawn_local(async move {
+            while let Link::Http1(single) = self.link()
+                && before.replace(upload.bytes_read()) != Some(upload.bytes_read())
+                && timeout(limit, single.sender.ready()).await.is_err()
+            {}
+        });
     }
 
     /// The connection takes no new call.

@@ -143,7 +143,7 @@ mod tests {
         let (resolver, count) = stalling(&gate);
         let names: Vec<_> = (0..500).map(|number| format!("slow{number}.test")).collect();
         let held = gate.write();
-        runtime.block_on(join_all(names.iter().map(|name| timeout(BRIEFLY, resolver.resolve(name, 80)))));
+        runtime.block_on(join_all(names.iter().map(async |name| timeout(BRIEFLY, resolver.resolve(name, 80)).await)));
         assert!(count.load(SeqCst) <= MAX_LOOKUPS);
         assert_eq!(resolver.under_way.borrow().len(), MAX_LOOKUPS);
 
