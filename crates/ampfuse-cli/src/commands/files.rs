@@ -8,16 +8,18 @@ use anstyle::AnsiColor;
 use clap::CommandFactory;
 
 use crate::config::{self, Comments, Kind, Loaded, Overrides, Source};
+use crate::tuning::chance;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Validate the configuration, and print what it comes to
     #[command(after_help = "Examples:
   ampfuse check --config ampfuse.yaml
-  ampfuse check --config router.yaml --graph graph.yaml")]
+  ampfuse check --config router.yaml --graph graph.yaml
+  ampfuse check --rate 200 --errors 2")]
     Check(Check),
     /// Print the native file that means the same as a sidebreaker or Cosmo one
-    #[command(after_help = "Example:\n  ampfuse convert --config config.json > ampfuse.new.yaml")]
+    #[command(after_help = "Example:\n  ampfuse convert --config config.json > ampfuse.yaml")]
     Convert(Input),
     /// Print the JSON Schema of the native file, for editors
     #[command(after_help = "Example:\n  ampfuse schema > ampfuse.schema.json")]
@@ -45,6 +47,8 @@ pub struct Check {
     /// Print a native file in JSON, with every default filled in and secrets masked
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    chance: chance::Args,
 }
 
 impl Command {
@@ -76,9 +80,12 @@ impl Check {
     fn run(self) -> anyhow::Result<()> {
         let loaded = self.input.read()?;
         if self.json {
-            return print(&format!("{:#}\n", config::to_json(&loaded.config)));
+            print(&format!("{:#}\n", config::to_json(&loaded.config)))?;
+            // Beside the JSON, which must stay a valid file.
+            return Ok(chance::print(&self.chance, &loaded.config, &mut std::io::stderr())?);
         }
-        print(&summary::summary(&loaded))
+        print(&summary::summary(&loaded))?;
+        Ok(chance::print(&self.chance, &loaded.config, &mut std::io::stdout())?)
     }
 }
 

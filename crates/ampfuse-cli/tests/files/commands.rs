@@ -26,6 +26,15 @@ fn the_json_of_check_is_a_native_file_that_means_the_same() {
 }
 
 #[test]
+fn trips_by_chance_follow_the_text_and_stay_out_of_the_json() {
+    let flags = ["--rate", "100", "--errors", "30"];
+    assert_has(&ampfuse(&["check"]).config(&upstream("")).args(&flags).exits(0).stdout, &["Trips by chance"]);
+    let as_json = check(upstream("")).args(&flags);
+    as_json.warns(&["Trips by chance"]);
+    assert_eq!(as_json.json(), check(upstream("")).json());
+}
+
+#[test]
 fn a_converted_file_means_the_same() {
     for file in [EVERY_KEY, sidebreaker::FILE, "{}"] {
         assert_eq!(check(convert(file).exits(0).stdout).json(), check(file).json());

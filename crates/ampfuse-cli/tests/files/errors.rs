@@ -81,6 +81,7 @@ fn the_fleet_is_checked_without_connecting() {
     let fleet = |keys: &str| check(format!("fleet: {{{keys}}}"));
     fleet("sync: 1s").refuses(&["fleet.name: is required", "fleet.redis: is required"]);
     fleet("name: a, redis: 'http://r.example'").refuses(&["fleet.redis", "redis://"]);
+    fleet("name: a, redis: 'redis://r.example', sync: 2h").refuses(&[":1: fleet.sync", "1ms to 1h"]);
     fleet("name: 'a}', redis: 'redis://r.example'").refuses(&["fleet.name"]);
     fleet("name: a, redis: {sentinel: ['redis://r.example']}").refuses(&["master"]);
     fleet("name: a, redis: {cluster: []}").refuses(&["fleet.redis.cluster", "at least one"]);
