@@ -8,6 +8,8 @@ use crate::Breaker;
 
 /// One eviction clears up to this fraction of the table, so that a flood of new keys rarely pays for a search.
 const EVICTED_AT_ONCE: usize = 32;
+/// Other threads may take the room that an insertion has made. It tries again, but not for ever.
+const INSERTION_TRIES: usize = 16;
 
 /// Breakers by key, such as one for each host, with a limit on how many there are.
 ///
@@ -57,18 +59,24 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
     ///
     /// `make` runs outside any lock. Where threads race for a new key, one entry is kept and all of them get it.
     pub fn get_or_insert_with(&self, key: &str, make: impl FnOnce() -> T) -> Option<T> {
-        self.get(key).or_else(|| {
-            if self.len() >= self.capacity && !self.evict() {
-                return None;
-            }
-            let value = make();
+        if let Some(known) = self.get(key) {
+            return Some(known);
+        }
+        if !self.make_room() {
+            // The last place may have gone to this very key.
+            return self.get(key);
+        }
+        let value = make();
+        for _ in 0..INSERTION_TRIES {
             let mut entries = self.write();
-            if entries.len() >= self.capacity && !entries.contains_key(key) {
-                return None;
+            if entries.len() < self.capacity || entries.contains_key(key) {
+                let last_used = self.insertions.fetch_add(1, Relaxed).into();
+                return Some(entries.entry(key.into()).or_insert(Entry { value, last_used }).value.clone());
             }
-            let last_used = self.insertions.fetch_add(1, Relaxed).into();
-            Some(entries.entry(key.into()).or_insert(Entry { value, last_used }).value.clone())
-        })
+            drop(entries);
+            self.make_room().then_some(())?;
+        }
+        None
     }
 
     /// Takes the entry for `key` out, whatever its state.
@@ -91,8 +99,11 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
         self.len() == 0
     }
 
-    /// Returns whether there is room afterwards.
-    fn evict(&self) -> bool {
+    /// Evicts if the table is full. Returns `false` if nothing in it is idle.
+    fn make_room(&self) -> bool {
+        if self.len() < self.capacity {
+            return true;
+        }
         let describe = |(key, entry): (&Arc<str>, &Entry<T>)| {
             (entry.last_used.load(Relaxed), key.clone(), entry.value.as_ref().clone())
         };
@@ -104,12 +115,12 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
         let idle = candidates.iter().filter(|(.., breaker)| breaker.is_idle());
         let idle: Vec<_> = idle.take(self.capacity.div_ceil(EVICTED_AT_ONCE)).collect();
         let mut entries = self.write();
-        for (last_used, key, _) in idle {
+        for (last_used, key, _) in &idle {
             if entries.get(key).is_some_and(|entry| entry.last_used.load(Relaxed) == *last_used) {
                 entries.remove(key);
             }
         }
-        entries.len() < self.capacity
+        entries.len() < self.capacity || !idle.is_empty()
     }
 
     fn read(&self) -> RwLockReadGuard<'_, HashMap<Arc<str>, Entry<T>>> {
