@@ -1,8 +1,9 @@
 //! What a guarded call returns when it has no value.
 
-use std::fmt;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io, iter};
 
 /// Why a guarded call gave no value. The caller's own error keeps its type.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,22 @@ impl<E> Error<E> {
         match self {
             Self::Failed(error) => Some(error),
             _ => None,
+        }
+    }
+
+    /// Erases the type, as tower's own layers do. Use it where `E` is already a box, which is not itself an error.
+    ///
+    /// The box holds the [`Refusal`], an [`io::Error`] of the kind `TimedOut`, or the caller's own error.
+    pub fn boxed(self) -> Box<dyn std::error::Error + Send + Sync>
+    where
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        match self {
+            Self::Refused(refusal) => refusal.into(),
+            Self::TimedOut(limit) => {
+                io::Error::new(io::ErrorKind::TimedOut, Error::<Infallible>::TimedOut(limit)).into()
+            }
+            Self::Failed(error) => error.into(),
         }
     }
 }
@@ -107,6 +124,23 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// Looks for a refusal in `error` and its sources, for when a middleware or a box has hidden its type.
+    ///
+    /// An [`Error`] still has its type: ask it with [`Error::refusal`].
+    ///
+    /// ```
+    /// use ampfuse::{Breaker, Policy, Refusal};
+    ///
+    /// let breaker = Breaker::new("search", Policy::default());
+    /// breaker.force_open("maintenance", None);
+    ///
+    /// let error = breaker.call(|| "7".parse::<u8>()).unwrap_err().boxed();
+    /// assert_eq!(Refusal::find(&*error).unwrap().breaker(), "search");
+    /// ```
+    pub fn find<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {
+        iter::successors(Some(error), |error| error.source()).find_map(|error| error.downcast_ref())
+    }
+
     /// The breaker's name.
     pub fn breaker(&self) -> &str {
         &self.breaker

@@ -104,13 +104,17 @@ impl Breaker {
 
 async fn within<F: IntoFuture>(timeout: Option<Duration>, future: F) -> Result<F::Output, Duration> {
     match timeout {
-        // Another crate may have turned the feature on, so it does not prove that tokio is what runs us.
         #[cfg(feature = "tokio")]
-        Some(timeout) if tokio::runtime::Handle::try_current().is_ok() => {
-            tokio::time::timeout(timeout, future).await.map_err(|_| timeout)
-        }
+        _ if let Some(limit) = enforceable(timeout) => tokio::time::timeout(limit, future).await.map_err(|_| limit),
         _ => Ok(future.await),
     }
+}
+
+/// The timeout, if there is a timer to enforce it.
+#[cfg(feature = "tokio")]
+pub(crate) fn enforceable(timeout: Option<Duration>) -> Option<Duration> {
+    // Another crate may have turned the feature on, so it does not prove that tokio is what runs us.
+    timeout.filter(|_| tokio::runtime::Handle::try_current().is_ok())
 }
 
 /// Gives a guarded call a value for when it is refused.
