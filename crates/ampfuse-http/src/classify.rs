@@ -1,11 +1,26 @@
 //! Which answers are the upstream's fault.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
 use ampfuse::{Outcome, Verdict};
 use http::{HeaderMap, StatusCode};
 
 /// Judges an answer by its HTTP status. By default 500 to 599 are failures, 429 is ignored, and the rest succeed.
+///
+/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. The verdict falls at the response's
+/// head, and the concurrency slot is held to the end of its body.
+///
+/// ```
+/// use ampfuse::Outcome;
+/// use ampfuse_http::HttpClassifier;
+/// use http::StatusCode;
+///
+/// let classifier = HttpClassifier::default().failures([502..=504]);
+/// assert_eq!(classifier.judge(StatusCode::BAD_GATEWAY).outcome(), Outcome::Failure);
+/// assert_eq!(classifier.judge(StatusCode::NOT_IMPLEMENTED).outcome(), Outcome::Success);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct HttpClassifier {
@@ -48,15 +63,28 @@ impl HttpClassifier {
 ///
 /// By default the failures are `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` and `DATA_LOSS`. Any other
 /// code, such as `NOT_FOUND`, comes from an upstream that works.
+///
+/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. A call votes at its status, in the
+/// headers or the trailers. A stream succeeds if it is still open at the timeout, or if its reader leaves after a
+/// message. A call that runs out of the caller's own `grpc-timeout` is a cancel.
+///
+/// ```
+/// use ampfuse::Outcome;
+/// use ampfuse_http::GrpcClassifier;
+///
+/// let (not_found, unavailable) = (5, 14);
+/// assert_eq!(GrpcClassifier::default().judge(not_found).outcome(), Outcome::Success);
+/// assert_eq!(GrpcClassifier::default().judge(unavailable).outcome(), Outcome::Failure);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct GrpcClassifier {
-    failures: Vec<u16>,
+    failures: Arc<[u16]>,
 }
 
 impl Default for GrpcClassifier {
     fn default() -> Self {
-        Self { failures: vec![2, 4, 13, 14, 15] }
+        Self { failures: Arc::new([2, 4, 13, 14, 15]) }
     }
 }
 
@@ -70,6 +98,22 @@ impl GrpcClassifier {
     pub fn code(fields: &HeaderMap) -> Option<u16> {
         let value = fields.get("grpc-status")?;
         Some(value.to_str().ok().and_then(|text| text.parse().ok()).unwrap_or(2))
+    }
+
+    /// The time that a caller allows in its request's `grpc-timeout`, if that is well formed.
+    pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
+        let text = headers.get("grpc-timeout")?.to_str().ok()?;
+        let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+        let unit = match unit {
+            "H" => Duration::from_secs(3600),
+            "M" => Duration::from_secs(60),
+            "S" => Duration::from_secs(1),
+            "m" => Duration::from_millis(1),
+            "u" => Duration::from_micros(1),
+            "n" => Duration::from_nanos(1),
+            _ => return None,
+        };
+        unit.checked_mul(count.parse().ok()?)
     }
 
     /// What `code` says of the upstream.
