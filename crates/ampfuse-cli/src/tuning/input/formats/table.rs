@@ -1,0 +1,80 @@
+//! CSV, with commas, semicolons, tabs or bars.
+
+use std::io::{Cursor, SeekFrom};
+
+use csv::{Position, ReaderBuilder, StringRecord};
+
+use super::columns::{self, Cells, Columns};
+use super::{Flaw, Reading};
+
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
+
+/// Splits one line at a time, so that lines keep their numbers and their limit.
+#[derive(Debug)]
+pub struct Splitter {
+    csv: csv::Reader<Cursor<Vec<u8>>>,
+    row: StringRecord,
+}
+
+impl Splitter {
+    pub fn new(separator: u8) -> Self {
+        let csv =
+            ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(Cursor::default());
+        Self { csv, row: StringRecord::new() }
+    }
+
+    pub fn split(&mut self, line: &str) -> Result<&StringRecord, Flaw> {
+        let flaw = |_| Flaw::Shape("a row of CSV");
+        self.csv.get_mut().get_mut().clear();
+        self.csv.seek_raw(SeekFrom::Start(0), Position::new()).map_err(flaw)?;
+        let input = self.csv.get_mut().get_mut();
+        input.extend_from_slice(line.as_bytes());
+        input.push(b'\n');
+        self.csv.read_record(&mut self.row).map_err(flaw)?;
+        // Only a cell that is still open takes the line's end for a part of itself.
+        if self.row.iter().next_back().is_some_and(|cell| cell.ends_with('\n')) {
+            Err(Flaw::OpenQuote)
+        } else {
+            Ok(&self.row)
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Reader {
+    splitter: Splitter,
+    header: Vec<String>,
+    /// Where each column that we read stands in a row, and which it is.
+    places: Vec<(usize, usize)>,
+}
+
+impl Reader {
+    pub fn new(separator: u8, header: Vec<String>, columns: &Columns) -> Self {
+        let places = header.iter().enumerate().filter_map(|(place, name)| Some((place, columns.find(name)?)));
+        Self { splitter: Splitter::new(separator), places: places.collect(), header }
+    }
+
+    pub fn read(&mut self, line: &str) -> Result<Reading<'_>, Flaw> {
+        let row = self.splitter.split(line)?;
+        let is_header = row.iter().map(tidy).eq(self.header.iter().map(String::as_str));
+        if is_header || row.iter().all(|cell| tidy(cell).is_empty()) {
+            return Ok(Reading::Filler);
+        }
+        // A separator inside a bare cell has moved the later ones under the wrong names.
+        if row.len() > self.header.len() && row.iter().skip(self.header.len()).any(|cell| !tidy(cell).is_empty()) {
+            return Err(Flaw::Shape("a row that fits the header: it has too many cells"));
+        }
+        let mut cells = Cells::default();
+        for &(place, column) in &self.places {
+            cells[column].get_or_insert(tidy(row.get(place).unwrap_or_default()).into());
+        }
+        columns::read(cells)
+    }
+}
+
+/// Without padding. To CSV, quotes that follow a space are a part of the cell.
+pub fn tidy(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let inside_quotes = || trimmed.strip_prefix('"')?.strip_suffix('"');
+    if cell.starts_with(' ') { inside_quotes().unwrap_or(trimmed) } else { trimmed }
+}

@@ -1,0 +1,93 @@
+//! Times, durations and statuses, as logs write them.
+
+use jiff::civil::DateTime;
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+
+use super::{Flaw, Stamp};
+use crate::tuning::call::{MILLISECOND, Micros, SECOND};
+use crate::tuning::words::excerpt;
+
+/// The year 2500. The engine's clock runs for 584 years.
+const LATEST: Micros = 16_725_225_600 * SECOND;
+
+/// RFC 3339, with or without a zone, or a Unix time.
+pub fn time(text: &str) -> Result<Stamp, Flaw> {
+    let stamp = if text.as_bytes().get(4) == Some(&b'-') { calendar_time(text) } else { unix_time(text) };
+    stamp.ok_or_else(|| Flaw::Time(excerpt(text)))
+}
+
+fn calendar_time(text: &str) -> Option<Stamp> {
+    let before_utc = text.strip_suffix(" UTC");
+    let pieces = Pieces::parse(before_utc.unwrap_or(text)).ok()?;
+    let offset = pieces.to_numeric_offset().or(before_utc.map(|_| Offset::UTC));
+    stamp_at(DateTime::from_parts(pieces.date(), pieces.time()?), offset)
+}
+
+/// Its size tells the unit: a count of milliseconds since 1973 would be seconds beyond the year 5000.
+fn unix_time(text: &str) -> Option<Stamp> {
+    // A spreadsheet's 1.7E+09 has lost its last digits.
+    let is_rounded = text.len() < 14 && text.contains("E+");
+    let number = text.parse().ok().or_else(|| with_comma(text)).filter(|number: &f64| *number >= 0.0 && !is_rounded)?;
+    let micros = match number {
+        ..1e11 => number * 1e6,
+        ..1e14 => number * 1e3,
+        ..1e17 => number,
+        _ => number / 1e3,
+    };
+    stamp((micros + 0.5) as Micros, true)
+}
+
+fn stamp_at(time: DateTime, offset: Option<Offset>) -> Option<Stamp> {
+    let micros = offset.unwrap_or(Offset::UTC).to_timestamp(time).ok()?.as_microsecond();
+    stamp(micros.try_into().ok()?, offset.is_some())
+}
+
+fn stamp(micros: Micros, has_zone: bool) -> Option<Stamp> {
+    (micros < LATEST).then_some(Stamp { micros, has_zone, is_second_of_end: false })
+}
+
+/// Reads dates such as `19/Dec/2015:11:18:19`. It remembers the last, since most lines repeat it.
+#[derive(Debug, Default)]
+pub struct Dates {
+    text: String,
+    stamp: Option<Stamp>,
+}
+
+impl Dates {
+    pub fn read(&mut self, layout: &str, text: &str) -> Option<Stamp> {
+        if text != self.text {
+            text.clone_into(&mut self.text);
+            let parsed = strtime::parse(layout, text).ok();
+            self.stamp = parsed.and_then(|parsed| stamp_at(parsed.to_datetime().ok()?, parsed.offset()));
+        }
+        self.stamp
+    }
+}
+
+pub fn milliseconds(text: &str) -> Result<Micros, Flaw> {
+    let is_ambiguous =
+        || text.split_once(',').is_some_and(|(whole, rest)| whole != "0" && whole.len() <= 3 && rest.len() == 3);
+    let number = match text.parse() {
+        Ok(number) => Some(number),
+        Err(_) if is_ambiguous() => return Err(Flaw::Ambiguous(excerpt(text))),
+        Err(_) => with_comma(text),
+    };
+    number.and_then(|number| length(number, MILLISECOND)).ok_or_else(|| Flaw::Duration(excerpt(text)))
+}
+
+/// `count` times `unit`, if that is a length of time.
+pub fn length(count: f64, unit: Micros) -> Option<Micros> {
+    (0.0..1e12).contains(&count).then_some((count * unit as f64 + 0.5) as Micros)
+}
+
+fn with_comma(text: &str) -> Option<f64> {
+    text.replacen(',', ".", 1).parse().ok()
+}
+
+/// Data frames write whole numbers as `200.0`.
+pub fn status(text: &str) -> Result<u16, Flaw> {
+    let status = text.strip_suffix(".0").unwrap_or(text).parse().ok();
+    status.filter(|status| matches!(status, 0 | 100..=999)).ok_or_else(|| Flaw::Status(excerpt(text)))
+}

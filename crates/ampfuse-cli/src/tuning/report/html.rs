@@ -1,0 +1,174 @@
+//! The results as one page, with no script and nothing to fetch.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Display, Formatter};
+
+use serde_json::json;
+
+use super::LIMIT_OF_METHOD;
+use super::chart::Chart;
+use super::phrases::{self, Table};
+use crate::config::flow;
+use crate::tuning::input::Tally;
+use crate::tuning::replay::Review;
+use crate::tuning::tune::Plan;
+use crate::tuning::words::{count, span};
+
+/// The breakers with the most trouble get a section. The overview has them all.
+const MAX_SECTIONS: usize = 50;
+const MAX_ROWS: usize = 200;
+
+/// One breaker.
+#[derive(Debug)]
+pub struct Section<'a> {
+    review: &'a Review,
+    plan: Option<&'a Plan>,
+}
+
+impl<'a> Section<'a> {
+    pub fn of_replay(review: &'a Review) -> Self {
+        Self { review, plan: None }
+    }
+
+    pub fn of_plan(plan: &'a Plan) -> Self {
+        Self { review: &plan.after, plan: Some(plan) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Page<'a> {
+    pub title: &'a str,
+    pub tally: &'a Tally,
+    pub sections: Vec<Section<'a>>,
+}
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { title, tally, .. } = self;
+        let (style, files) = (include_str!("style.css"), tally.files.join(", "));
+        write!(
+            f,
+            r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title} · ampfuse</title>
+<style>{style}</style>
+<main>
+<header><p class="brand">ampfuse</p><h1>{title} report</h1><p class="quiet">{} · {}</p></header>
+"#,
+            Text(&files),
+            tally.summary()
+        )?;
+        tally.notes.iter().try_for_each(|note| writeln!(f, r#"<p class="note">{}</p>"#, Text(note)))?;
+        tally
+            .examples
+            .iter()
+            .try_for_each(|example| writeln!(f, r#"<p class="note">Skipped {}</p>"#, Text(example)))?;
+
+        let mut sections: Vec<_> = self.sections.iter().collect();
+        sections.sort_by_cached_key(|section| Reverse(section.review.total().bad + section.review.total().good_lost()));
+        if sections.len() > 1 {
+            writeln!(f, "<section><h2>Overview</h2>{}</section>", overview(&sections))?;
+        }
+        sections.iter().take(MAX_SECTIONS).try_for_each(|section| section.fmt(f))?;
+        writeln!(
+            f,
+            "<footer><h2>Method</h2><p>The calls went through the real breaker on a simulated clock, overlapping as \
+             they did in the log. A call is bad if it failed or took too long, and spared if it was bad and refused. \
+             An incident is a stretch with far more bad calls than usual. Times are in UTC.</p>\
+             <p>{LIMIT_OF_METHOD}</p></footer>\n</main>\n</html>"
+        )
+    }
+}
+
+fn overview(sections: &[&Section<'_>]) -> Table {
+    let row = |Section { review, .. }: &&Section<'_>| {
+        let (total, story) = (review.total(), &review.story);
+        let counts = [total.calls, story.incidents.len() as u64, story.trips, total.bad_spared, total.good_refused];
+        [phrases::title(review)].into_iter().chain(counts.map(count)).chain([span(story.time_open)]).collect()
+    };
+    let heads = &["Breaker", "Calls", "Incidents", "Trips", "Bad spared", "Good refused", "Open for"];
+    Table { heads, rows: sections.iter().map(row).collect(), omitted: 0 }
+}
+
+impl Display for Section<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { review, plan } = *self;
+        let (title, story) = (phrases::title(review), &review.story);
+        writeln!(f, r#"<section><h2>{}</h2><p class="quiet">{}</p>"#, Text(&title), phrases::extent(review))?;
+
+        let former = plan.map(|plan| phrases::figures(&plan.before)).unwrap_or_default();
+        f.write_str(r#"<dl class="figures">"#)?;
+        for (label, figure, remark) in phrases::figures(review) {
+            let was = former.iter().find(|former| former.0 == label).map(|former| format!("<s>{}</s> ", former.1));
+            write!(
+                f,
+                r#"<div><dt>{label}</dt><dd class="figure">{}{figure}</dd><dd>{remark}</dd></div>"#,
+                was.unwrap_or_default()
+            )?;
+        }
+        f.write_str("</dl>\n")?;
+
+        let states = match plan {
+            Some(plan) => vec![("State before", &plan.before.story), ("State after", story)],
+            None => vec![("State", story)],
+        };
+        writeln!(f, "{}", Chart::new(story, states))?;
+        if let Some(plan) = plan {
+            writeln!(f, "<p>{}</p>{}", Text(&plan.findings.join(" ")), choices(plan))?;
+        }
+        let tables = [
+            phrases::members(review, MAX_ROWS),
+            phrases::incidents(story, MAX_ROWS),
+            phrases::false_alarms(story, MAX_ROWS),
+        ];
+        tables.iter().try_for_each(|table| table.fmt(f))?;
+        if story.is_abridged {
+            writeln!(f, r#"<p class="note">{}</p>"#, phrases::ABRIDGED)?;
+        }
+        f.write_str("</section>\n")
+    }
+}
+
+fn choices(plan: &Plan) -> Table {
+    let policy = json!(plan.policy);
+    let rows =
+        plan.reasons.iter().map(|reason| vec![reason.key.into(), flow(&policy[reason.key]), reason.text.clone()]);
+    Table { heads: &["Key", "New value", "Why"], rows: rows.collect(), omitted: 0 }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        f.write_str(r#"<div class="scroll"><table><thead><tr>"#)?;
+        self.heads.iter().try_for_each(|head| write!(f, "<th>{head}</th>"))?;
+        f.write_str("</tr></thead><tbody>\n")?;
+        for row in &self.rows {
+            f.write_str("<tr>")?;
+            row.iter().try_for_each(|cell| write!(f, "<td>{}</td>", Text(cell)))?;
+            f.write_str("</tr>\n")?;
+        }
+        if self.omitted > 0 {
+            write!(
+                f,
+                r#"<tr><td class="quiet" colspan="{}">and {} more</td></tr>"#,
+                self.heads.len(),
+                count(self.omitted)
+            )?;
+        }
+        f.write_str("</tbody></table></div>\n")
+    }
+}
+
+/// Text that stays text in an element. It is never put in an attribute.
+pub struct Text<'a>(pub &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    }
+}
