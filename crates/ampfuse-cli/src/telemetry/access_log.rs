@@ -46,7 +46,7 @@ pub struct AccessLog {
 
 impl AccessLog {
     /// Appends to `path`, where `-` is stdout.
-    pub fn open(path: &Path) -> Result<Self, BadInput> {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
         let (name, path) = (format!("the access log {}", path.display()), path.to_owned());
         let open = move || -> io::Result<Destination> {
             if path == Path::new("-") {
@@ -56,7 +56,7 @@ impl AccessLog {
         };
         match Spool::start(name.clone(), QUEUE_BYTES, open) {
             Ok(spool) => Ok(Self { file: Some(spool), ..Self::default() }),
-            Err(error) => Err(BadInput(format!("cannot open {name}: {error}"))),
+            Err(error) => Err(BadInput(format!("cannot open {name}: {error}")).into()),
         }
     }
 
