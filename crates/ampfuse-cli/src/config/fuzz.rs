@@ -93,7 +93,7 @@ proptest! {
     fn names_and_comments_stay_text(name in "(?s)(.|[${}:#<\n ]|null){1,12}", comment in "(?s)(.|[\r\n\u{85}]|a: b){0,12}") {
         let mut config = Config::default();
         config.upstreams.insert(name.clone(), Upstream::new(&name, Settings::default()));
-        config.upstreams.insert(name.repeat(400), Upstream::new(&name, Settings::default()));
+        config.upstreams.insert(name.repeat(2000 / name.len()), Upstream::new(&name, Settings::default()));
         let keys = ["", "timeout"].map(|key| ((name.clone(), key.to_owned()), comment.clone())).into();
         let yaml = to_yaml(&config, &Comments { header: comment, keys });
         prop_assert_eq!(read_with(&yaml, &Source::default()).unwrap().config, config);

@@ -100,7 +100,7 @@ impl Graph {
         let (mut graph, mut names_by_id) = (Self::default(), BTreeMap::new());
         let mut add = |graph: &mut Self, flag: Option<&String>, subgraph: Subgraph| {
             let Subgraph { id, name, subgraph_name, routing_url } = subgraph;
-            let url = routing_url.and_then(|url| url.0);
+            let (name, url) = (name.trim().to_owned(), routing_url.and_then(|url| url.0));
             if name.is_empty() {
                 return Err(unreadable(path, "a subgraph has an empty name"));
             } else if *graph.urls.entry(name.clone()).or_insert_with(|| url.clone()) != url {

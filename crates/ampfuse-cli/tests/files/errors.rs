@@ -110,5 +110,5 @@ fn a_key_stays_text_in_a_message() {
 #[test]
 fn a_flood_of_errors_is_cut_short() {
     let file: String = (0..500).map(|number| format!("key{number}: 1\n")).collect();
-    assert_eq!(check(file).refuses(&["500 problems, the first 100"]).lines().count(), 101);
+    assert_eq!(check(file).refuses(&["too many problems; 100 of them"]).lines().count(), 101);
 }

@@ -52,6 +52,13 @@ fn text_that_looks_like_a_number_keeps_its_digits() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let found = &check(upstream("concurrency: 5.0, fallback: {status: 203.0}")).json()["upstreams"]["u"];
+    assert_eq!((&found["concurrency"], &found["fallback"]["status"]), (&json!(5), &json!(203)));
+    check(upstream("concurrency: 5.5")).refuses(&["expected a whole number"]);
+}
+
+#[test]
 fn anchors_and_merge_keys_work_and_own_keys_win() {
     let file = "upstreams:
       a: &a {url: 'http://a.example', timeout: 1s, ramp: 1s}
@@ -77,6 +84,7 @@ fn nothing_in_a_file_is_passed_over_silently() {
 #[test]
 fn a_syntax_error_has_its_line_and_a_hint() {
     check("upstreams:\n  u:\n    hosts: [*.example]").refuses(&["ampfuse.yaml:3", "needs quotes"]);
+    check("drain:\u{a0}1s\nadmin: off").refuses(&["no-break space"]);
     check("upstreams:\n  u: {url: ${URL}}").refuses(&["ampfuse.yaml:2", "needs quotes"]);
 }
 
@@ -91,6 +99,7 @@ fn size_depth_and_aliases_are_bounded() {
     };
     check(levels(9, 30)).refuses(&["aliases expand to more than"]);
     check(levels(1, 100)).refuses(&["nested more than 64 deep"]);
+    check(format!("? {}\n: 1", "k".repeat(4097))).refuses(&["longer than 4096 bytes"]);
     check("a: &a [*a]").refuses(&["its own anchor"]);
 }
 

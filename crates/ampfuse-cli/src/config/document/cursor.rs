@@ -101,8 +101,14 @@ impl<'a> At<'a> {
         parse(text.trim()).map_err(|cause| self.error(cause)).ok()
     }
 
+    /// Programs that write files often give a whole number as `5.0`.
+    pub(super) fn digits(&self) -> &str {
+        let text = self.scalar().unwrap_or_default().trim();
+        text.strip_suffix(".0").unwrap_or(text)
+    }
+
     pub fn whole<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Option<T> {
-        let number = self.scalar().and_then(|text| text.trim().parse().ok()).filter(|number| range.contains(number));
+        let number = self.digits().parse().ok().filter(|number| range.contains(number));
         number.or_else(|| self.expected(format_args!("a whole number from {} to {}", range.start(), range.end())))
     }
 

@@ -92,7 +92,7 @@ impl<'a> Document<'a> {
     pub fn parse(path: &Path, text: &str, environment: Environment<'a>) -> Result<Self, BadInput> {
         let name = path.display().to_string();
         let tree = tree::parse(text).map_err(|error| {
-            let hint = syntax_hint(text.lines().nth(error.line.saturating_sub(1)).unwrap_or_default());
+            let hint = syntax_hint(text, error.line);
             BadInput(format!("{name}:{}: {}{hint}", error.line, error.message))
         })?;
         let folder = path.parent().unwrap_or(path).to_owned();
@@ -116,6 +116,11 @@ impl<'a> Document<'a> {
 
     pub fn has_errors(&self) -> bool {
         !self.found.borrow().errors.is_empty()
+    }
+
+    /// Whether there are more errors than will be shown, so that looking for others is wasted.
+    fn is_hopeless(&self) -> bool {
+        self.found.borrow().errors.len() > MAX_SHOWN
     }
 
     pub fn error(&self, key: &str, message: impl Display) {
@@ -153,7 +158,7 @@ impl<'a> Document<'a> {
             0 => Ok(remarks),
             1 => Err(BadInput(shown.concat())),
             count @ ..=MAX_SHOWN => Err(BadInput(format!("{count} problems:\n  {}", shown.join("\n  ")))),
-            count => Err(BadInput(format!("{count} problems, the first {MAX_SHOWN}:\n  {}", shown.join("\n  ")))),
+            _ => Err(BadInput(format!("too many problems; {MAX_SHOWN} of them:\n  {}", shown.join("\n  ")))),
         }
     }
 
@@ -168,13 +173,18 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Two things that look like plain values, and that YAML reads otherwise.
-fn syntax_hint(line: &str) -> &'static str {
-    match line {
-        _ if line.contains("*.") => " (a host that starts with *. needs quotes)",
-        _ if line.contains("${") => " (inside [] or {}, a value with ${VAR} needs quotes)",
-        _ => "",
-    }
+/// What looks harmless on a line, and is read otherwise by YAML.
+fn syntax_hint(text: &str, line: usize) -> &'static str {
+    // The parser may notice only on the next line.
+    let near = |sign: fn(&str) -> bool| text.lines().take(line).skip(line.saturating_sub(2)).any(sign);
+    let here = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let hints = [
+        (near(|line| line.contains('\u{a0}')), " (there is a no-break space here or on the line before)"),
+        (near(|line| line.trim_start().starts_with("//")), " (a comment starts with #)"),
+        (here.contains("*."), " (a host that starts with *. needs quotes)"),
+        (here.contains("${"), " (inside [] or {}, a value with ${VAR} needs quotes)"),
+    ];
+    hints.into_iter().find(|(applies, _)| *applies).map_or("", |(_, hint)| hint)
 }
 
 /// A user's text, made safe for a terminal or a log line.

@@ -9,6 +9,8 @@ const MAX_DEPTH: usize = 64;
 /// What aliases may add to a file, in bytes of text plus `NODE_WEIGHT` for each value.
 const MAX_ALIASED: usize = 64 << 20;
 const NODE_WEIGHT: usize = 64;
+/// A key is repeated in the path of every value beneath it.
+const MAX_KEY_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -147,6 +149,9 @@ fn map(nodes: Vec<Node>) -> Result<Value, SyntaxError> {
                 merged.extend_from_slice(maps)
             }
             (Value::Scalar { text, plain: true }, _) if &*text == "<<" => merged.push(Node { line: key.line, ..node }),
+            (Value::Scalar { text, .. }, _) if text.len() > MAX_KEY_BYTES => {
+                return refuse(key.line, format!("a key is longer than {MAX_KEY_BYTES} bytes"));
+            }
             (Value::Scalar { text, .. }, _) => entries.push((text, Node { line: key.line, ..node })),
             _ => return refuse(key.line, "a key must be text"),
         }

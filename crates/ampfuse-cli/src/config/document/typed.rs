@@ -6,21 +6,22 @@ use std::fmt::Display;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Expected, IntoDeserializer, Unexpected, Visitor};
 
-use super::{At, MAX_SHOWN, Value, join, unknown_key};
+use super::{At, Value, join, unknown_key};
 
 /// Reads `entries` as the fields of a `T` at `map`.
 ///
 /// Serde stops at the first error. So each is recorded, and reading starts again without the value at fault.
 pub fn typed<T: DeserializeOwned>(map: &At<'_>, entries: &[(&str, At<'_>)]) -> Option<T> {
     let mut skipped = HashSet::new();
-    while skipped.len() < MAX_SHOWN {
+    while !map.document.is_hopeless() {
         let error = match T::deserialize(fields(entries.to_vec(), &skipped)) {
             Ok(value) => return Some(value),
             Err(error) => error.at(map),
         };
         let Error::Placed { key, message, skip } = error else { break };
         // A map may be incomplete only because a bad value was taken out of it.
-        if !skipped.iter().any(|gone: &String| gone.starts_with(&join(&key, ""))) {
+        let inside = join(&key, "");
+        if !skipped.iter().any(|gone: &String| gone.starts_with(&inside)) {
             map.document.error(&key, message);
         }
         if skip == map.key || !skipped.insert(skip) {
@@ -127,7 +128,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
             }
             _ if at.scalar().is_none() || at.is_absent() => visitor.visit_unit(),
             _ if at.on().is_none() => visitor.visit_str("off"),
-            _ => match (text.parse(), text.parse::<f64>()) {
+            _ => match (at.digits().parse(), text.parse::<f64>()) {
                 (Ok(whole), _) => visitor.visit_i64(whole),
                 (_, Ok(number)) if number.is_finite() => visitor.visit_f64(number),
                 _ => visitor.visit_str(text),
