@@ -28,7 +28,8 @@ pub enum Decide {
 
 /// This process's membership of a fleet. Clones are cheap, and are the same member.
 ///
-/// When the last clone is dropped, its thread ends and its breakers go on alone.
+/// When the last clone is dropped, its thread sends what is still unsent and ends, and its breakers go on alone. The
+/// drop does not wait for that.
 #[derive(Clone, Debug)]
 #[must_use = "breakers are shared only while the fleet is kept"]
 pub struct Fleet {

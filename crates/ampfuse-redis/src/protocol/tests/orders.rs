@@ -1,7 +1,8 @@
 use ampfuse::State::{Closed, Open};
+use ampfuse::hooks::Tether;
 use ampfuse::{Breaker, Trip};
 
-use super::world::{RECORD, SYNC, World, ms, policy};
+use super::world::{Peer, RECORD, SYNC, World, ms, policy};
 use crate::Decide::{Any, Majority};
 
 fn reasons(world: &World) -> Vec<String> {
@@ -116,6 +117,18 @@ fn turning_the_trip_rules_off_closes_the_fleet() {
     world.peers[1].breaker.set_policy(policy().trip(Trip::off()).build().unwrap());
     world.settle();
     assert_eq!(world.states(), [Closed; 2]);
+}
+
+#[test]
+fn a_breaker_that_has_left_the_fleet_goes_by_its_own_policy() {
+    let mut world = World::of(2, Any, policy());
+    world.fail(0, 3);
+    let Peer { breaker, mailbox, .. } = &world.peers[1];
+    Tether::untie(breaker, mailbox.settings.id);
+    breaker.set_policy(policy().open_for(ms(100)).build().unwrap());
+    world.run(ms(100));
+    world.fail(1, 1);
+    assert_eq!(world.peers[1].breaker.snapshot().next_probe_in, Some(ms(100)));
 }
 
 #[test]

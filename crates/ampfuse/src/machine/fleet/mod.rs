@@ -88,7 +88,8 @@ struct Seen {
 impl Link {
     /// The policy that governs waits and probes.
     pub fn terms<'a>(link: Option<&'a Self>, own: &'a Policy) -> &'a Policy {
-        link.and_then(|link| link.opening.as_ref()?.policy.as_deref()).unwrap_or(own)
+        let opening = link.filter(|link| link.follows_an_opening()).and_then(|link| link.opening.as_ref());
+        opening.and_then(|opening| opening.policy.as_deref()).unwrap_or(own)
     }
 
     /// Where a trial starts from.
@@ -97,7 +98,7 @@ impl Link {
     }
 
     pub fn follows_an_opening(&self) -> bool {
-        self.opening.is_some()
+        self.seat.is_some() && self.opening.is_some()
     }
 
     pub fn note_trip(&mut self) {
