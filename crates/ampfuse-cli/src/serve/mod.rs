@@ -3,7 +3,6 @@
 //! All of that shares the main thread with the admin API and the exporters. Calls are served by the proxy's workers.
 
 mod child;
-mod fleet;
 mod greeting;
 mod listeners;
 mod reload;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use ampfuse_redis::{Fleet, FleetBuilder};
 use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
-use super::fleet;
 use super::signals::Signals;
 use crate::admin;
-use crate::config::{Config, Loaded};
+use crate::config::{self, Config, Loaded};
 use crate::proxy::Proxy;
 use crate::state::Sidecar;
 use crate::telemetry::AccessLog;
@@ -45,7 +45,7 @@ impl Server {
         let (admin_listener, admin) = bind(config.admin, "the admin API", "--admin").await?.unzip();
         let (metrics_listener, metrics) = bind(config.metrics.listen, "metrics", "--metrics-listen").await?.unzip();
         let sidecar = Sidecar::new(config.clone(), workers, access_log);
-        sidecar.breakers.share_with(config.fleet.as_ref().map(fleet::join).transpose()?);
+        sidecar.breakers.share_with(config.fleet.as_ref().map(join).transpose()?);
         let proxy = Proxy::start(&sidecar, workers, &admin.into_iter().chain(metrics).collect::<Vec<_>>())?;
 
         if let Some(listener) = admin_listener {
@@ -67,7 +67,7 @@ impl Server {
             return Ok(false);
         }
         let changes_fleet = config.fleet != before.fleet;
-        let fleet = config.fleet.as_ref().filter(|_| changes_fleet).map(fleet::join).transpose()?;
+        let fleet = config.fleet.as_ref().filter(|_| changes_fleet).map(join).transpose()?;
         self.proxy.reload(config)?;
         let after = sidecar.config.load();
         if changes_fleet {
@@ -133,6 +133,12 @@ async fn bind(
     let listener = TcpListener::bind(address).await.with_context(context)?;
     let bound = listener.local_addr().with_context(context)?;
     Ok(Some((listener, bound)))
+}
+
+/// Does not wait, and Redis need not be up.
+fn join(settings: &config::Fleet) -> anyhow::Result<Fleet> {
+    let fleet = settings.builder().and_then(FleetBuilder::start);
+    fleet.with_context(|| format!("cannot join the fleet {:?}", settings.name))
 }
 
 async fn notice_deadlines(sidecar: Arc<Sidecar>) {
