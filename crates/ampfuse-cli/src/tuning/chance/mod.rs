@@ -34,8 +34,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 pub fn print(args: &Args, config: &Config, out: &mut impl Write) -> io::Result<()> {
     let (Some(rate), Some(percent)) = (args.rate, args.errors) else { return Ok(()) };
     let traffic = Traffic { rate, errors: percent / 100.0 };
-    let listed = config.upstreams.iter().map(|(name, upstream)| (name.as_str(), &upstream.settings.policy));
-    let unlisted = (config.unlisted == Unlisted::Guard).then_some(("(unlisted hosts)", &config.defaults.policy));
+    let listed = config.upstreams.iter().map(|(name, upstream)| (words::printable(name), &upstream.settings.policy));
+    let unlisted = (config.unlisted == Unlisted::Guard).then_some(("(unlisted hosts)".into(), &config.defaults.policy));
     let rows: Vec<_> = listed.chain(unlisted).collect();
     let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
 

@@ -77,10 +77,10 @@ impl Source {
 fn complete_row(mut row: String, lines: &mut Lines, reader: &mut Reader) -> io::Result<String> {
     for _ in 0..MAX_LINES_IN_A_CELL {
         let Some(line) = lines.next()?.map(Line::into_owned) else { break };
-        let fits = |text: &&str| row.len() + text.len() < MAX_LINE;
-        let Some(text) =
-            line.text.as_deref().filter(fits).filter(|text| !matches!(reader.read(text), Ok(Reading::Call(_))))
-        else {
+        let mut is_row = |text: &str| {
+            text.matches('"').count().is_multiple_of(2) && matches!(reader.read(text), Ok(Reading::Call(_)))
+        };
+        let Some(text) = line.text.as_deref().filter(|text| row.len() + text.len() < MAX_LINE && !is_row(text)) else {
             lines.put_back([line].into_iter());
             break;
         };

@@ -102,7 +102,10 @@ impl Display for Section<'_> {
         let former = plan.map(|plan| phrases::figures(&plan.before)).unwrap_or_default();
         f.write_str(r#"<dl class="figures">"#)?;
         for (label, figure, remark) in phrases::figures(review) {
-            let was = former.iter().find(|former| former.0 == label).map(|former| format!("<s>{}</s> ", former.1));
+            let was = former
+                .iter()
+                .find(|former| former.0 == label && former.1 != figure)
+                .map(|former| format!("<s>{}</s> ", former.1));
             write!(
                 f,
                 r#"<div><dt>{label}</dt><dd class="figure">{}{figure}</dd><dd>{remark}</dd></div>"#,
@@ -165,7 +168,7 @@ impl Display for Table {
 }
 
 /// Text that stays text in an element. It is never put in an attribute.
-pub struct Text<'a>(pub &'a str);
+struct Text<'a>(&'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

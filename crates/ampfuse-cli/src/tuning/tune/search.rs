@@ -100,7 +100,7 @@ impl Trials<'_> {
         recipes.sort();
         recipes.dedup();
         recipes.retain(|recipe| !self.costs.contains_key(recipe));
-        let costs: Vec<_> = recipes.into_par_iter().map(|recipe| (recipe, self.bench.cost(recipe))).collect();
+        let costs: Vec<_> = recipes.into_par_iter().map(|recipe| (recipe, fair_cost(self.bench, recipe))).collect();
         self.costs.extend(costs);
     }
 
@@ -110,6 +110,14 @@ impl Trials<'_> {
         let simplest = near.min_by(|a, b| a.0.complexity().cmp(&b.0.complexity()).then(a.1.total_cmp(b.1)));
         simplest.map(|(recipe, _)| *recipe).unwrap_or_default()
     }
+}
+
+/// A long wait looks cheap if it happens to end just as the log's few incidents do. Nearby waits have other luck.
+fn fair_cost(bench: &Bench<'_>, recipe: Recipe) -> f64 {
+    let Some(Wait { min, max: max @ 2000.. }) = recipe.open_for else { return bench.cost(recipe) };
+    let stretched =
+        |percent| Recipe { open_for: Some(Wait { min: min * percent / 100, max: max * percent / 100 }), ..recipe };
+    [87, 97, 116].map(|percent| bench.cost(stretched(percent))).iter().sum::<f64>() / 3.0
 }
 
 fn seconds_between_false_trips(bench: &Bench<'_>, recipe: Recipe) -> f64 {
