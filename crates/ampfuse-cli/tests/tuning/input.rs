@@ -1,0 +1,127 @@
+//! However a log was saved, it reads like a clean one, or the message says why not.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use ampfuse_testkit::clean_command;
+use flate2::write::GzEncoder;
+use jiff::tz::Offset;
+
+use super::*;
+
+fn clean() -> Value {
+    replayed(POLICY, jsonl(&outages()))
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).expect("it writes to memory");
+    encoder.finish().expect("it writes to memory")
+}
+
+fn table(header: &str, line: impl Fn(&Row) -> String) -> String {
+    outages().iter().fold(format!("{header}\n"), |table, row| table + &line(row) + "\n")
+}
+
+#[test]
+fn a_spreadsheet_export_reads_like_a_clean_log() {
+    let header = "\u{feff}Calls in May;;;;\n\n\"Note\";STATUS;Duration MS; Upstream ;Time";
+    let sheet = table(header, |row| {
+        let time = row.time().display_with_offset(Offset::constant((row.at / 100 % 5 - 2) as i8));
+        format!("\"two;\n\"\"lines\"\"\";{};{},0;pay;{time}\n;;;;", row.status, row.duration)
+    });
+    let utf16: Vec<u8> = sheet.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for log in [sheet.replace('\n', "\r\n").into(), sheet.replace('\n', "\r").into(), utf16] {
+        assert_eq!(replayed(POLICY, log), clean());
+    }
+}
+
+#[test]
+fn a_missing_column_is_named_with_the_flag_that_maps_it() {
+    let csv = table("ts\tupstream\tstatus\tduration_ms", |row| {
+        format!("{}\tpay\t{}\t{}", NOON + row.at, row.status, row.duration)
+    });
+    for log in [csv, jsonl(&outages()).replace("\"time\"", "\"ts\"")] {
+        assert_refused(run(&["replay", "log"], POLICY, &log), &["no column \"time\"", "\"ts\"", "--column time=NAME"]);
+        assert_eq!(parsed(run(&["replay", "log", "--json", "--column", "time=TS"], POLICY, log)), clean());
+    }
+}
+
+#[test]
+fn a_row_cut_off_inside_quotes_takes_no_other_with_it() {
+    let log = "time,status,duration_ms,note\n1,200,5,a\n2,200,5,\"cut\n3,200,5,b\n4,200,5,\"c\"\n";
+    let report = replayed("{}", log);
+    assert_eq!([&report["lines"], &report["skipped"], &report["upstreams"][0]["calls"]], [4, 1, 3]);
+}
+
+#[test]
+fn files_are_merged_by_time_whatever_their_order() {
+    let (odd, even): (Vec<_>, Vec<_>) = outages().into_iter().partition(|row| row.at % 200 == 0);
+    let year_before = Row { at: -365 * 86_400_000, upstream: "search", ..odd[0] };
+    let launch = Launch::new(BINARY).config(POLICY).file("a", jsonl(&odd)).file("b", gzip(&jsonl(&even)));
+    let launch = launch.file("empty", "").file("old", jsonl(&[year_before]));
+    let report = parsed(launch.args(&["replay", "--json", "a", "empty", "b", "old"]).finish());
+    assert_eq!((&report["skipped"], &report["upstreams"][0]), (&json!(0), &clean()["upstreams"][0]));
+}
+
+#[test]
+fn stdin_may_be_gzip_of_several_members() {
+    let rows = outages();
+    let mut command = clean_command(BINARY);
+    let mut child = command.args(["replay", "--json"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(&[gzip(&jsonl(&rows[..700])), gzip(&jsonl(&rows[700..]))].concat()).unwrap();
+    let report: Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(report, replayed("{}", jsonl(&rows)));
+}
+
+#[test]
+fn a_truncated_gzip_file_is_never_taken_for_a_whole_one() {
+    let whole = gzip(&jsonl(&outages()));
+    for length in [2, 10, whole.len() / 2, whole.len() - 8, whole.len() - 1] {
+        assert_refused(run(&["replay", "log"], POLICY, &whole[..length]), &["gzip", "truncated"]);
+    }
+}
+
+#[test]
+fn lines_up_to_ten_minutes_late_are_put_in_order_and_later_ones_skipped() {
+    let mut rows = outages();
+    fastrand::Rng::with_seed(1).shuffle(&mut rows);
+    assert_eq!(replayed(POLICY, jsonl(&rows)), clean());
+
+    let at = |at, duration| Row { at, duration, status: 200, upstream: "pay" };
+    let log = jsonl(&[at(0, 0), at(700_000, 0), at(100_000, 0), at(99_999, 0), at(1, 700_000)]);
+    assert_has(
+        &stdout(run(&["replay", "log"], "{}", log)),
+        &["4 calls, 1 skipped", "line 4: it is 10 min older than line 2"],
+    );
+}
+
+#[test]
+fn unreadable_and_overlong_lines_are_counted_and_shown_by_number() {
+    let log = format!("{}\n\n{}{{\"time\": \"cut\n", "x".repeat((1 << 20) + 1), jsonl(&outages()));
+    let report = replayed(POLICY, &log);
+    assert_eq!([&report["lines"], &report["skipped"]], [2002, 2]);
+    assert_eq!(report["upstreams"], clean()["upstreams"]);
+    assert_has(&stdout(run(&["replay", "log"], POLICY, log)), &["line 1: it is over 1 MiB", "line 2003: "]);
+}
+
+#[test]
+fn a_log_that_is_mostly_unreadable_is_refused_with_the_cause() {
+    let replay = |flags: &[&str], log: &str| run(&[&["replay", "log"], flags].concat(), "{}", log);
+    let local_dates = table("time,status,duration_ms", |_| "01/05/2024 12:00,200,5".into());
+    assert_refused(replay(&[], &local_dates), &["line 2", "\"01/05/2024 12:00\" is not RFC 3339"]);
+    assert_refused(replay(&[], "once upon a time\n"), &["--format", "once upon"]);
+    assert_refused(replay(&[], "[\n  {\n    \"time\": 1\n  }\n]\n"), &["jq"]);
+    assert_refused(replay(&["--format", "haproxy"], &jsonl(&outages())), &["option httplog"]);
+    assert_refused(replay(&["absent"], ""), &["cannot read absent"]);
+    assert_refused(replay(&["--report", "./log"], ""), &["overwrite"]);
+}
+
+#[test]
+fn over_ten_thousand_upstreams_are_refused() {
+    let log = |count| {
+        (0..count).fold("time,upstream,status,duration_ms\n".to_owned(), |log, n| log + &format!("1,u{n},200,5\n"))
+    };
+    assert_eq!(replayed("{}", log(10_000))["upstreams"].as_array().unwrap().len(), 10_000);
+    assert_refused(run(&["replay", "log"], "{}", log(10_001)), &["10,000 upstreams"]);
+}
