@@ -46,15 +46,15 @@ pub fn growth(warm: &Footprint, end: &Footprint) -> Vec<String> {
 }
 
 pub fn counters(sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
-    println!("\n| Callers | Echoed | Failed | Refused | Cut | Abandoned | The breaker's counts | Retries |");
-    println!("|---|--:|--:|--:|--:|--:|---|--:|");
+    println!("\n| Callers | Echoed | Late | Failed | Refused | Cut | Abandoned | The breaker's counts | Retries |");
+    println!("|---|--:|--:|--:|--:|--:|--:|---|--:|");
     Kind::ALL.into_iter().flat_map(|kind| reconcile(kind, sidecar, ledger)).collect()
 }
 
 fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
     let name = kind.name();
-    let [echoed, failed, turned_away, cut, abandoned] =
-        [Ending::Echoed, Ending::Failed, Ending::Refused, Ending::Cut, Ending::Abandoned]
+    let [echoed, late, failed, turned_away, cut, abandoned] =
+        [Ending::Echoed, Ending::Late, Ending::Failed, Ending::Refused, Ending::Cut, Ending::Abandoned]
             .map(|ending| ledger.count(kind, ending));
     let [success, failure, timeout, ignored, refused] =
         ["success", "failure", "timeout", "ignored", "refused"].map(|outcome| sidecar.calls(&name, outcome));
@@ -62,8 +62,8 @@ fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
     let retries = metric("ampfuse_retries_total").unwrap_or(0);
     let attempts = success + failure + timeout + ignored;
     println!(
-        "| {name} | {echoed} | {failed} | {turned_away} | {cut} | {abandoned} | {success} success, {failure} failure, \
-         {timeout} timeout, {ignored} ignored, {refused} refused | {retries} |"
+        "| {name} | {echoed} | {late} | {failed} | {turned_away} | {cut} | {abandoned} | {success} success, \
+         {failure} failure, {timeout} timeout, {ignored} ignored, {refused} refused | {retries} |"
     );
 
     let mut rules = vec![
@@ -74,8 +74,8 @@ fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
         rules.push(("callers that vanish are not the upstream's failures", failure + refused == 0));
         rules.push(("some of their calls are counted, and none twice", (1..=abandoned).contains(&attempts)));
     } else {
-        rules.push(("each attempt is one outcome", attempts == echoed + failed + cut + retries));
-        rules.push(("each echo is a success", (echoed..=echoed + cut).contains(&success)));
+        rules.push(("each attempt is one outcome", attempts == echoed + late + failed + cut + retries));
+        rules.push(("each echo is a success", (echoed..=echoed + late + cut).contains(&success)));
         // A retry that the breaker refuses is counted, but its caller gets the last real result.
         rules.push((
             "each refusal is counted",

@@ -15,6 +15,8 @@ const FAULTS_KEPT: usize = 20;
 pub enum Ending {
     /// It got its own id back.
     Echoed,
+    /// The same, but so late that the breaker may have counted a timeout.
+    Late,
     /// It got the upstream's 500, or the sidecar's 502 or 504 with a reason.
     Failed,
     /// It got the sidecar's 503.

@@ -5,18 +5,19 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ampfuse_testkit::{Launch, Redis, Sidecar, Signal, together};
 use anyhow::{Result, bail};
 use tokio::runtime::{Builder, Handle};
 
 use crate::callers::{Kind, Line};
-use crate::ledger::Ledger;
+use crate::ledger::{Ending, Ledger};
 use crate::upstreams::{Upstreams, Weather};
 
 pub const CYCLE: Duration = Duration::from_secs(10);
 const CALLERS_OF_A_KIND: usize = 4;
+const TIMEOUT: Duration = Duration::from_millis(400);
 const PAUSE: Duration = Duration::from_millis(80);
 /// Ten times the usual connections.
 const SURGE: usize = 10 * CALLERS_OF_A_KIND * Kind::ALL.len();
@@ -100,7 +101,12 @@ fn call(line: &Line, ledger: &Ledger, kind: Kind, caller: &str, turns: impl Iter
     let mut kept = None;
     for turn in turns {
         let id = format!("{}-{caller}-{turn}", kind.name());
-        ledger.record(kind, &id, line.call(kind, &id, &mut kept));
+        let began = Instant::now();
+        let ending = line.call(kind, &id, &mut kept).map(|ending| match ending {
+            Ending::Echoed if kind != Kind::Steady && began.elapsed() >= TIMEOUT => Ending::Late,
+            other => other,
+        });
+        ledger.record(kind, &id, ending);
         sleep(pause);
     }
 }
@@ -113,7 +119,7 @@ fn config(upstreams: &Upstreams, redis: &Redis, edition: u64) -> String {
     format!(
         "
 fleet: {{name: soak, redis: '{redis}'}}
-defaults: {{timeout: 400ms, trip: {{consecutive: 5}}, open_for: {open_for}ms}}
+defaults: {{timeout: {TIMEOUT:?}, trip: {{consecutive: 5}}, open_for: {open_for}ms}}
 upstreams:
   steady: {{url: '{steady}', timeout: 20s}}
   vanishing: {{url: '{steady}', timeout: 20s}}

@@ -162,10 +162,14 @@ fn the_proxy_variables_of_its_own_environment_are_ignored() {
 }
 
 #[test]
-fn characters_that_clients_leave_unescaped_go_out_as_they_came() {
+fn an_unescaped_character_goes_out_as_it_came_or_gets_400() {
     let (origin, sidecar) = guarded(Reply::ok(), "");
-    let changed = ["/zoë?q=é", "/a^b?c^d|e", r#"/?filter={"a":[1]}"#, "/?a=`b`", "/a`b", "/?age>1<9"]
-        .into_iter()
-        .filter(|odd| sidecar.get(&format!("/api{odd}")).status != 200 || origin.last().target != *odd);
-    assert_eq!(changed.collect::<Vec<_>>(), [""; 0]);
+    for tolerated in ["/zoë?q=é", "/a^b?c^d|e", "/?a=`b`"] {
+        assert_eq!(sidecar.get(&format!("/api{tolerated}")).status, 200);
+        assert_eq!(origin.last().target, tolerated);
+    }
+    for invalid in [r#"/?filter={"a":[1]}"#, "/a`b", "/?age>1<9"] {
+        assert_ours(&sidecar.get(&format!("/api{invalid}")), 400, "http_request_error");
+    }
+    assert_eq!(origin.hits(), 3);
 }

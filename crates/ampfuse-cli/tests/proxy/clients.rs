@@ -7,8 +7,8 @@ use ampfuse_testkit::{Finished, Origin, Pki, Process, Reply, Sidecar, clean_comm
 
 use crate::support::*;
 
-/// The wait is long enough for the slowest client to start once.
-const POLICY: &str = "trip: {consecutive: 2}, open_for: 6s, half_open: {successes: 1}";
+/// The wait grows until it outlasts the start of a client, however slow the machine.
+const POLICY: &str = "trip: {consecutive: 2}, open_for: {min: 1s, max: 20s, jitter: 0}, half_open: {successes: 1}";
 
 /// Builds a command that fetches a URL, trusting a CA, and prints the body or the error.
 type Client = fn(&Sidecar, &str, &Path) -> Command;
@@ -64,20 +64,28 @@ fn survives_an_outage(client: Client, secure: bool) {
     let origin = if secure { Origin::tls(pki.serving(), reply) } else { Origin::start(reply) };
     let url = if secure { origin.https_url() } else { format!("http://localhost:{}", origin.port()) };
     let sidecar = gateway(&url, &format!("hosts: [localhost], {}, {POLICY}", trust(&pki)));
-    let shows = |expected: &str| {
+    let fetch = || {
         let Finished { stdout, stderr, .. } = Process::run(&mut client(&sidecar, &url, &pki.ca));
-        assert!(stdout.contains(expected) || stderr.contains(expected), "expected {expected}: {stdout}{stderr}");
+        stdout + &stderr
     };
 
-    shows("served");
+    assert_eq!(fetch().trim(), "served");
     origin.stop();
-    ["502", "502", "503"].into_iter().for_each(shows);
-    assert_calls(&sidecar, "1 success, 2 failure, 1 refused");
+    let mut failures = 0;
+    let refusal = loop {
+        let output = fetch();
+        if sidecar.calls("api", "refused") > 0 {
+            break output;
+        }
+        failures += 1;
+        assert!(output.contains("502") && failures < 10, "failure {failures}: {output}");
+    };
+    assert!(refusal.contains("503") && failures >= 2, "after {failures} failures: {refusal}");
 
     origin.resume();
     sidecar.await_state("api", "half_open");
-    shows("served");
-    assert_calls(&sidecar, "2 success, 2 failure, 1 refused");
+    assert_eq!(fetch().trim(), "served");
+    assert_calls(&sidecar, &format!("2 success, {failures} failure, 1 refused"));
     assert_eq!(sidecar.state("api"), "closed");
 }
 

@@ -147,17 +147,31 @@ fn trailers_need_no_announcement() {
     assert_eq!(Caller::open(sidecar.port).call(to(&sidecar, "POST", "/api/"), "a").trailers, trailers());
 }
 
+fn echo_over_tls(pki: &Pki) -> Server {
+    let config = preferring_http2(pki);
+    Server::start(move |conn| Peer::accept(conn.tls_server(Arc::clone(&config))?)?.echo_all())
+}
+
 #[test]
 fn over_tls_alpn_decides() {
     let pki = Pki::generate();
-    let mut config = Arc::unwrap_or_clone(pki.serving());
-    config.alpn_protocols = vec![b"h2".into()];
-    let config = Arc::new(config);
-    let modern = Server::start(move |conn| Peer::accept(conn.tls_server(Arc::clone(&config))?)?.echo_all());
+    let modern = echo_over_tls(&pki);
     assert_eq!(gateway(&modern.https_url(), &trust(&pki)).call(&Request::post("/api/", "h2")).text(), "h2");
 
     let old = Origin::tls(pki.serving(), Reply::ok());
     assert_eq!(gateway(&old.https_url(), &format!("http2: true, {}", trust(&pki))).get("/api/").text(), "ok");
+}
+
+#[test]
+fn a_burst_at_a_tls_upstream_whose_protocol_is_not_yet_known_is_served() {
+    let pki = Pki::generate();
+    let server = echo_over_tls(&pki);
+    let sidecar = gateway(&server.https_url(), &format!("connect_timeout: 20s, {}", trust(&pki)));
+    together(64, |index| {
+        let (mut conn, body) = (sidecar.conn(), index.to_string());
+        (0..5).for_each(|_| assert_eq!(conn.call(&Request::post("/api/", &*body)).text(), body));
+    });
+    assert_calls(&sidecar, "320 success");
 }
 
 #[test]

@@ -88,9 +88,7 @@ fn bytes_that_come_with_the_101_are_delivered_by_the_forward_proxy_too() {
 #[test]
 fn a_tls_upstream_that_prefers_http_2_is_asked_over_http_1() {
     let pki = Pki::generate();
-    let mut config = Arc::unwrap_or_clone(pki.serving());
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    let config = Arc::new(config);
+    let config = preferring_http2(&pki);
     let server = Server::start(move |conn| {
         let mut conn = conn.tls_server(Arc::clone(&config))?;
         conn.head()?;

@@ -5,7 +5,7 @@ pub mod http2;
 
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -75,6 +75,13 @@ pub fn dead_url() -> String {
 /// The key that makes an upstream trust this CA.
 pub fn trust(pki: &Pki) -> String {
     format!("tls: {{ca: {:?}}}", pki.ca)
+}
+
+/// For a TLS server that picks HTTP/2 whenever it is offered.
+pub fn preferring_http2(pki: &Pki) -> Arc<rustls::ServerConfig> {
+    let mut config = Arc::unwrap_or_clone(pki.serving());
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Arc::new(config)
 }
 
 pub fn chunk(data: &str) -> String {
