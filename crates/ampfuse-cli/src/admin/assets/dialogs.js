@@ -22,15 +22,16 @@ find(dialog, "[name=cancel]").addEventListener("click", () => dialog.close());
  * @param {string} kind
  * @param {Breaker} breaker
  */
-export function askForOrder(kind, { name, fleet }) {
+export function askForOrder(kind, { name, fleet, mode }) {
   const chosen = ORDERS[kind];
   if (chosen === undefined) return;
   const [forceFields, reason] = [findAs(form, "fieldset", HTMLFieldSetElement), findAs(form, "[name=reason]", HTMLInputElement)];
+  const caveats = [fleet && "This applies to the whole fleet.", mode === "observe" && "In observe mode, no call is refused."];
   form.reset();
   forceFields.hidden = forceFields.disabled = kind !== "force";
   reason.required = kind === "force";
   setText(find(dialog, "h2"), `${capital(kind)} ${name}`);
-  setText(find(dialog, ".effect"), chosen.effect + (fleet ? " This applies to the whole fleet." : ""));
+  setText(find(dialog, ".effect"), [chosen.effect, ...caveats.filter(Boolean)].join(" "));
   setText(find(dialog, "[name=send]"), capital(kind));
   setText(problem, "");
   form.onsubmit = async (event) => {

@@ -1,4 +1,4 @@
-// The live list of events. A limit's moves in quick succession make one entry, and never displace the others.
+// The live list of events. A limit's run of moves one way makes one entry, and never displaces the others.
 
 /** @import {LimitEvent, SidecarEvent} from "./api.js" */
 import { streamEvents } from "./api.js";
@@ -11,7 +11,7 @@ import { STATES, clock, latency, whole } from "./format.js";
  */
 
 const KEPT = 200;
-const KEPT_LIMITS = 20;
+const KEPT_LIMITS = 10;
 const SUCCESSION_MS = 5000;
 const VERBS = { open: "opened", half_open: "is half-open", closed: "closed" };
 
@@ -59,9 +59,18 @@ function add(event) {
     return;
   }
   const last = limits.find((entry) => entry.event.breaker === event.breaker && entry.event.limit === event.limit);
-  const continued = last && Date.parse(event.at) - Date.parse(last.event.at) < SUCCESSION_MS ? last : undefined;
+  const continued = last && continues(last.event, event) ? last : undefined;
   const entry = { event: { ...event, from: continued?.event.from ?? event.from } };
   limits = [entry, ...limits.filter((other) => other !== continued).slice(0, KEPT_LIMITS - 1)];
+}
+
+/**
+ * @param {LimitEvent} earlier
+ * @param {LimitEvent} later
+ */
+function continues(earlier, later) {
+  const isSameWay = earlier.to > earlier.from === later.to > later.from;
+  return isSameWay && Date.parse(later.at) - Date.parse(earlier.at) < SUCCESSION_MS;
 }
 
 function show() {
@@ -85,8 +94,10 @@ function render(event) {
 function describe(event) {
   const reason = event.reason ? `“${event.reason}”` : "";
   switch (event.type) {
-    case "transition":
-      return { icon: event.to, tone: STATES[event.to].tone, title: VERBS[event.to], detail: `${event.message} ${reason}` };
+    case "transition": {
+      const title = event.from === "half_open" && event.to === "open" ? "reopened" : VERBS[event.to];
+      return { icon: event.to, tone: STATES[event.to].tone, title, detail: `${event.message} ${reason}` };
+    }
     case "force": {
       const { word, tone } = STATES[event.to];
       const title = event.forced ? `forced ${word}` : `is released, and ${word}`;
@@ -94,8 +105,9 @@ function describe(event) {
     }
     case "limit": {
       const unit = event.limit === "timeout" ? latency : whole;
-      const title = `${event.limit} ${unit(event.from)} → ${unit(event.to)}`;
-      return { icon: "limit", tone: "plain", title, detail: event.message.replace(/^.*?, because/, "Because") };
+      const title = `${event.limit} ${event.to > event.from ? "rose" : "fell"}`;
+      const detail = event.message.replace(/^.*?(?=, because)/, `From ${unit(event.from)} to ${unit(event.to)}`);
+      return { icon: "limit", tone: "plain", title, detail };
     }
     case "reload":
       return event.applied

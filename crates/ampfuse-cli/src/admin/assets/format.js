@@ -20,13 +20,13 @@ export const whole = (value) => value.toLocaleString("en");
 export const rate = (perSecond) => `${amount(perSecond)}/s`;
 
 /** @param {number} ms */
-export const latency = (ms) => (ms < 999.5 ? `${amount(ms)} ms` : `${amount(ms / 1000)} s`);
+export const latency = (ms) => (ms < 999.5 ? `${amount(ms)}ms` : `${amount(ms / 1000)}s`);
 
 /** @param {number} ms */
 export function span(ms) {
   const seconds = Math.max(0, Math.round(ms / 1000));
   const minutes = Math.round(seconds / 60);
-  if (seconds < 100) return `${seconds} s`;
+  if (seconds < 100) return `${seconds}s`;
   if (minutes < 100) return `${minutes} min`;
   return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ${minutes % 60} min` : `${Math.round(minutes / 1440)} days`;
 }

@@ -93,7 +93,7 @@ function summarise(all) {
     rate(all.reduce((total, { recent }) => total + recent[outcome] / recent.seconds, 0));
   const totals = `${sum("success")} served · ${sum("failed")} failed · ${sum("refused")} refused`;
   setText(find(document, "#headline"), headline(all, troubled));
-  setText(find(document, "#totals"), `${counted(all.length, "breaker")} · ${totals}, over the last 10 s`);
+  setText(find(document, "#totals"), `${counted(all.length, "breaker")} · ${totals}, over the last 10s`);
   setText(find(document, "#place"), all[0]?.fleet ? `${location.host} · node ${all[0].fleet.node}` : location.host);
   document.title = troubled.length > 0 ? `(${troubled.length} not closed) ampfuse` : "ampfuse";
 }

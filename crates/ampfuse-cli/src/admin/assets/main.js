@@ -14,26 +14,29 @@ const GAP_MS = 200;
 const [dashboard, signIn, lost] = [find(document, "#dashboard"), find(document, "#sign-in"), find(document, "#lost")];
 const tokenField = findAs(signIn, "input", HTMLInputElement);
 /** @type {string | null} */
-let chosenRange = null;
-let uptimeSeconds = 0;
-let heardAt = Date.now();
+let range = null;
+/** @type {number | null} */
+let heardAt = null;
 /** Ends the wait for the next poll. */
 let wake = () => {};
 
 /** @param {number} ms */
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** The longer range, unless the shorter one holds all that there is. */
-const range = () => chosenRange ?? (uptimeSeconds <= 120 ? "2m" : "15m");
+/** The page opens on the longer range, unless the shorter one holds all that there is. */
+async function firstRange() {
+  const { uptime_seconds } = await getHistory([], "2m");
+  const first = uptime_seconds <= 120 ? "2m" : "15m";
+  findAs(document, `#range [value='${first}']`, HTMLInputElement).checked = true;
+  return first;
+}
 
 /** Returns how long to wait before the next one. */
 async function poll() {
+  range ??= await firstRange();
   const all = await getBreakers();
-  const [shown, asked] = [select(all), range()];
-  const history = await getHistory(shown.map(({ name }) => name), asked);
-  uptimeSeconds = history.uptime_seconds;
-  if (range() !== asked) return 0;
-  findAs(document, `#range [value='${asked}']`, HTMLInputElement).checked = true;
+  const shown = select(all);
+  const history = await getHistory(shown.map(({ name }) => name), range);
   [heardAt, dashboard.hidden, signIn.hidden, lost.hidden] = [Date.now(), false, true, true];
   showLink("good", "Live");
   showBreakers(all, shown, history);
@@ -71,7 +74,8 @@ async function recover(error) {
   // An error of the API's own has something to say, and one of the network's has not.
   const detail = error instanceof Error && error.name === "Error" ? ` ${error.message}` : "";
   lost.hidden = false;
-  setText(lost, `The connection to the sidecar is lost. This is how things stood at ${clock(heardAt)}. Trying again.${detail}`);
+  const age = heardAt === null ? "" : ` This is how things stood at ${clock(heardAt)}.`;
+  setText(lost, `The connection to the sidecar is lost.${detail}${age} Trying again.`);
   showLink("bad", "Offline");
   return 2000;
 }
@@ -89,7 +93,7 @@ find(document, "#theme").addEventListener("click", () => {
 });
 for (const radio of find(document, "#range").querySelectorAll("input")) {
   radio.addEventListener("change", () => {
-    chosenRange = radio.value;
+    range = radio.value;
     wake();
   });
 }

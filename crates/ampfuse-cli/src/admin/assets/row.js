@@ -157,7 +157,7 @@ function outlook({ forced, state, next_probe_in_ms, recent }, now) {
   if (next_probe_in_ms !== null) return `Next probe in ${span(Math.max(1000, next_probe_in_ms))}`;
   if (state === "half_open") return "Probes may pass";
   const percent = Math.round((100 * recent.failed) / (recent.success + recent.failed));
-  return recent.failed > 0 ? `${percent || "Under 1"}% of calls failed in the last ${recent.seconds} s` : "";
+  return recent.failed > 0 ? `${percent || "Under 1"}% of calls failed in the last ${recent.seconds}s` : "";
 }
 
 /**

@@ -47,7 +47,7 @@ pub struct Point {
     total_ms: f32,
     /// The bucket of the histogram within which 99% of them ended.
     p99_bucket: u8,
-    /// As it stood at the end of the step, or zero for none.
+    /// The highest that was sampled, or zero for none.
     timeout_ms: f32,
 }
 
@@ -75,7 +75,8 @@ impl Point {
             total_ms: self.total_ms + later.total_ms,
             // A bound on each part is a bound on the whole.
             p99_bucket: self.p99_bucket.max(later.p99_bucket),
-            ..later
+            timeout_ms: self.timeout_ms.max(later.timeout_ms),
+            step: later.step,
         }
     }
 }

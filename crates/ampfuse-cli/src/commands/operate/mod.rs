@@ -53,7 +53,7 @@ pub enum Command {
 #[derive(Debug, clap::Args)]
 pub struct Remote {
     /// The sidecar's admin listener. Its token, if it has one, is read from AMPFUSE_TOKEN
-    #[arg(long, env = "AMPFUSE_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:9129")]
+    #[arg(long, env = "AMPFUSE_ADMIN", hide_env_values = true, value_name = "ADDR", default_value = "127.0.0.1:9129")]
     admin: String,
     /// Print the API's answer
     #[arg(long)]

@@ -9,8 +9,8 @@ upstreams:
     open_for: {min: 4s, max: 8s}
   search:
     url: http://SHOP/search
-    timeout: {min: 100ms, max: 400ms, step: 20ms}
-  inventory:
-    url: http://SHOP/inventory
+    timeout: {min: 100ms, max: 400ms, step: 40ms}
+  shipping:
+    url: http://SHOP/shipping
     timeout: 500ms
     concurrency: 50

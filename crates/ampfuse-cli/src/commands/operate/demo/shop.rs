@@ -37,7 +37,7 @@ impl Shop {
         };
         let (payments, search) = (service("payments", 80, 30.0), service("search", 50, 60.0));
         let (client, mut router, mut tasks) = (direct("http").build()?, Router::new(), JoinSet::new());
-        for service in [payments.clone(), search.clone(), service("inventory", 15, 20.0)] {
+        for service in [payments.clone(), search.clone(), service("shipping", 15, 20.0)] {
             let path = format!("/{}", service.name);
             tasks.spawn(keep_calling(client.clone(), format!("http://{proxy}{path}"), service.calls_per_second));
             router = router.route(&path, get(move || service.clone().answer()));

@@ -32,7 +32,7 @@ fn welcome(Serving { proxy, admin, .. }: &Serving) -> anyhow::Result<()> {
     let admin = admin.context("the demo has no admin listener")?;
     Ok(writeln!(
         anstream::stdout(),
-        "A made-up shop calls three upstreams through ampfuse: payments, search and inventory.\n\
+        "A made-up shop calls three upstreams through ampfuse: payments, search and shipping.\n\
          In the next minute, one of them fails and another slows down.\n\n  \
          Watch it     {BOLD}http://{admin}/{BOLD:#}\n  \
          Join in      curl -i http://{proxy}/payments\n  \
@@ -44,7 +44,7 @@ fn welcome(Serving { proxy, admin, .. }: &Serving) -> anyhow::Result<()> {
 async fn outage(service: &Service, breaker: &Breaker) -> io::Result<()> {
     scene(
         "Outage: payments fails every call.",
-        "Its breaker will open, and refuse calls at once but for a probe now and then.",
+        "Its breaker will open, and refuse calls at once. Now and then, one passes as a probe.",
     )?;
     let before = breaker.snapshot();
     service.is_down.store(true, Relaxed);
