@@ -70,3 +70,31 @@ fn is_loopback(host: &str) -> bool {
         Err(_) => host == "localhost" || host.ends_with(".localhost"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_foreign_name_is_not_local_whatever_comes_before_it(before in "(localhost|127.0.0.1|\\[::1\\])?[ -~]{0,6}") {
+            let Ok(host) = HeaderValue::try_from(format!("{before}.example:9129")) else { return Ok(()) };
+            // After the host, a colon starts the port, where a browser would send nothing but digits.
+            prop_assume!(!before.replace("[::1]", "").contains(':') && !before.starts_with('['));
+            prop_assert!(is_local(&HeaderMap::from_iter([(HOST, host)])).is_err());
+        }
+
+        #[test]
+        fn no_headers_panic_or_pass_for_the_token(text in "(http://|Bearer |\\[)?\\PC{0,12}") {
+            let Ok(value) = HeaderValue::try_from(text) else { return Ok(()) };
+            let headers = HeaderMap::from_iter([HOST, ORIGIN, AUTHORIZATION].map(|name| (name, value.clone())));
+            prop_assert!(is_local(&headers).is_err());
+            prop_assert!(!bears(&headers, &Secret("longer than any of them".into())));
+        }
+    }
+}

@@ -134,3 +134,6 @@ impl Reader {
         Some(Batch { dropped, records })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+//! The dashboard, in Chromium.
+
+use ampfuse_testkit::{Origin, Redis, Reply, Request, eventually};
+use serde_json::{Map, json};
+
+use crate::browser::{Browser, ENTER, LEFT, TAB};
+use crate::{failing, launch, touchy};
+
+const MARKUP: &str = "<img src=x> \"a/b\" &amp;";
+
+#[test]
+fn an_operator_watches_a_breaker_open_and_forces_releases_and_resets_it() {
+    let origin = Origin::start(Reply::status(500));
+    let mut config = touchy(&origin);
+    config["upstreams"]["u"]["breaker"] = MARKUP.into();
+    config["upstreams"]["other"] = json!({"url": origin.url(), "breaker": "!first by name"});
+    let sidecar = launch(&config).start();
+    let page = Browser::open(sidecar.admin_port);
+    page.await_text("#headline", "Every breaker is closed");
+
+    sidecar.get("/u");
+    page.await_text("#headline", &format!("{MARKUP} is open"));
+    page.await_text(".breaker h2", MARKUP);
+    page.await_text(".breaker .badge", "Open");
+    page.await_text(".breaker .next", "Next probe in");
+    page.await_text(".breaker .trip", "status 500");
+    page.await_text("#events li", &format!("{MARKUP} opened"));
+    let chart = "document.querySelector('.calls svg').ariaLabel ?? ''";
+    eventually("the failure is charted", || page.evaluate(chart).as_str().unwrap().contains("1 failed"));
+
+    page.click(".breaker [value=force]");
+    page.click("#order [value=closed]");
+    page.click("#order [name=reason]");
+    page.press(&format!("{MARKUP}{ENTER}"));
+    page.await_text("#events li", MARKUP);
+    page.await_text("#breakers", "Forced closed");
+    assert_eq!(sidecar.breaker(MARKUP)["forced"]["reason"], MARKUP);
+    assert_eq!(sidecar.get("/u").status, 500);
+
+    page.click(".breaker [value=release]:not([hidden])");
+    page.press(&format!("drill over{ENTER}"));
+    page.await_text("#events li", "drill over");
+    page.await_text("#headline", "is open");
+    page.click(".breaker [value=reset]");
+    page.press(&format!("mended{ENTER}"));
+    page.await_text("#events li", "mended");
+    assert_eq!(sidecar.state(MARKUP), "closed");
+
+    assert_eq!(page.evaluate("document.querySelectorAll('main img, dialog img').length"), 0);
+    assert_eq!(page.console(), json!([]));
+}
+
+#[test]
+fn the_page_asks_for_the_token_and_says_when_the_sidecar_is_gone_and_back() {
+    let origin = Origin::start(Reply::status(500));
+    let sidecar = launch(&touchy(&origin)).token("sesame").start();
+    sidecar.get("/u");
+    let page = Browser::open(sidecar.admin_port);
+    page.await_text("#sign-in", "needs its token");
+    assert_eq!(page.console(), json!([]));
+    page.press(&format!("guess{ENTER}"));
+    page.await_text("#sign-in .problem", "refused");
+    page.press(&format!("sesame{ENTER}"));
+    page.await_text("#events li", "u opened");
+
+    sidecar.kill();
+    page.await_text("#lost", "connection to the sidecar is lost");
+    let [listen, admin] = [sidecar.port, sidecar.admin_port].map(|port| format!("127.0.0.1:{port}"));
+    let again = launch(&touchy(&origin)).token("sesame").args(&["--listen", &listen, "--admin", &admin]);
+    let again = again.expecting_ports(sidecar.port, sidecar.admin_port).start();
+    again.force("u", "open");
+    page.await_text("#link", "Live");
+    page.await_text("#events li", "u forced open");
+}
+
+#[test]
+fn a_thousand_breakers_can_be_worked_by_keyboard_at_the_width_of_a_phone() {
+    let origin = Origin::start(Reply::status(500));
+    let name = |number| format!("{}{number}", "long".repeat(12));
+    let upstreams: Map<_, _> = (0..1000).map(|number| (name(number), json!({"url": origin.url()}))).collect();
+    let sidecar = launch(&json!({"upstreams": upstreams})).start();
+    sidecar.force(&name(777), "open");
+    let page = Browser::open(sidecar.admin_port);
+    page.resize(340);
+    page.await_text(".breaker h2", &name(777));
+    page.await_text("#pages", "1 to 25 of 1,000");
+    page.await_text(".breaker .charts", "Refused");
+    assert_eq!(page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth"), 0);
+    page.click("#pages [value='1']");
+    page.await_text("#pages", "26 to 50");
+
+    page.press("/long432");
+    page.await_text(".breaker h2", &name(432));
+    // Past the range to Force, and in the dialog past the state and the time to the reason.
+    page.press(&format!("{TAB}{TAB}{ENTER}{TAB}{TAB}by keyboard{ENTER}"));
+    page.await_text(".breaker .forced", "by keyboard");
+    page.await_text(".breaker .charts", "Refused");
+    page.press(&format!("{TAB}{TAB}{TAB}{LEFT}"));
+    page.await_text(".breaker .next", "it was open");
+    assert_eq!(page.console(), json!([]));
+}
+
+#[test]
+fn a_node_shows_whose_opening_it_is() {
+    let (origin, redis) = (Origin::start(Reply::status(500)), Redis::start());
+    let mut config = touchy(&origin);
+    config["fleet"] = json!({"name": "shop", "redis": redis.url(), "decide": "any"});
+    let [tripper, other] = [(); 2].map(|()| launch(&config).start());
+    for node in [&tripper, &other] {
+        eventually("the node is connected", || node.metric("ampfuse_fleet_connected", &[]) == Some(1.0));
+    }
+    tripper.get("/u");
+    other.await_state("u", "open");
+
+    let (cause, seen) = (tripper.breaker("u")["fleet"]["node"].clone(), other.breaker("u")["fleet"].clone());
+    assert_eq!((&seen["opening"], &seen["opened_by"]), (&json!("fleet"), &cause));
+    let sentence = format!("the whole fleet's, caused by {}", cause.as_str().unwrap());
+    Browser::open(other.admin_port).await_text(".breaker .notes", &sentence);
+}
+
+#[test]
+fn the_page_may_load_nothing_from_elsewhere_and_cannot_be_framed() {
+    let (_origin, sidecar) = failing();
+    let page = sidecar.admin(Request::get("/"));
+    let policy = page.header("Content-Security-Policy").unwrap();
+    assert!(policy.contains("default-src 'none'") && policy.contains("frame-ancestors 'none'"), "{policy}");
+    assert!(!policy.contains("unsafe") && !policy.contains("http"), "{policy}");
+}
