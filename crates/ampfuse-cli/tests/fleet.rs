@@ -1,5 +1,7 @@
 //! Sidecars in a fleet, with each other and with a Rust program. The protocol has its own tests in `ampfuse-redis`.
 
+#![cfg(test)]
+
 use ampfuse::{Breaker, Policy, State, Trip};
 use ampfuse_redis::{Decide, Fleet};
 use ampfuse_testkit::{Launch, Origin, Pki, Redis, Reply, Request, Sidecar, eventually, free_port};

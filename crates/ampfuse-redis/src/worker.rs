@@ -113,7 +113,7 @@ impl Worker {
             tracing::info!(target: "ampfuse_redis", fleet, node, "Joined fleet {fleet:?} as {node:?}.");
         }
         if has_lost_data {
-            tracing::warn!(target: "ampfuse_redis", fleet, "Redis has lost the state of fleet {fleet:?}, which starts afresh.");
+            tracing::warn!(target: "ampfuse_redis", fleet, "Redis has lost the state of fleet {fleet:?}.");
         }
         self.told = Told::Nothing;
         self.is_connected.store(true, Relaxed);

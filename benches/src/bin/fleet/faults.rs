@@ -56,7 +56,8 @@ pub fn run(options: &Options) -> Result<()> {
 
     println!("\n## Redis fails under load\n");
     println!(
-        "{CALLS_PER_SECOND} calls a second for {TURN:?}, with the fault after {FAULT_AFTER:?}. Medians of {rounds} interleaved rounds.\n"
+        "{CALLS_PER_SECOND} calls a second for {TURN:?}, with the fault after {FAULT_AFTER:?}. \
+         Medians of {rounds} interleaved rounds.\n"
     );
     println!("| Redis | Calls | Failed | p50, ms | p99, ms | p99 over the rounds |\n|---|--:|--:|--:|--:|--:|");
     for ((_, label), turns) in CASES.iter().zip(results) {

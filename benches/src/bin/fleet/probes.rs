@@ -12,7 +12,7 @@ const CALLS_PER_SECOND: usize = 1000;
 
 pub fn run(options: &Options) {
     // The extra half of a wait keeps the last probe clear of the end.
-    let lasting = Duration::from_secs(options.scaled(8).into()) + Duration::from_millis(250);
+    let lasting = Duration::from_secs(options.scaled(6).into()) + Duration::from_millis(250);
     println!("\n## Probes of a dead upstream\n");
     println!(
         "{CALLS_PER_SECOND} calls a second for {lasting:?} after the trip, spread over the nodes; `open_for: 500ms`.\n"

@@ -47,7 +47,7 @@ struct Sent {
     entry: Option<Entry>,
     wants: bool,
     calls: u64,
-    /// `None` if the report may have been lost.
+    /// `None` if they may not have been checked against the sums.
     bad_calls: Option<u64>,
 }
 
@@ -110,7 +110,7 @@ impl Member {
             return if plain { Turn::PlainKey } else { Turn::Nothing };
         }
 
-        let presence = |entry: &Option<Entry>| entry.as_ref().map(|entry| entry.active);
+        let presence = |entry: &Option<Entry>| entry.as_ref().map(|entry| (entry.active, entry.tripped));
         let recount = presence(&entry) != presence(&sent.entry);
         let hooks::Report { generation, wants_lease: wants, calls, bad_calls, .. } = report;
         self.sent = Sent { at: now, generation, entry: entry.clone(), wants, calls, bad_calls: Some(bad_calls) };
@@ -134,6 +134,7 @@ impl Member {
 
     pub fn read(&mut self, view: &View) -> hooks::View {
         self.has_company = view.active > 0;
+        self.sent.bad_calls.take_if(|_| view.put_off);
         let json = view.opening.as_ref().map(|opening| &opening.policy);
         self.governing.take_if(|governing| Some(&governing.json) != json);
         let policy = json.and_then(|json| {

@@ -45,6 +45,8 @@ pub(super) struct View {
     pub active: u64,
     /// The nodes' policies differ.
     pub mixed: bool,
+    /// The counts were not summed this time.
+    pub put_off: bool,
     pub opening: Option<Opening>,
     pub generation: u64,
     changed_by: String,

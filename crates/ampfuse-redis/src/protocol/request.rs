@@ -41,7 +41,7 @@ pub(super) struct Report {
     pub plain: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entry: Option<Entry>,
-    /// The node has become active, or ceased to be.
+    /// The node has begun or ceased to be active, or to vote.
     #[serde(skip_serializing_if = "Not::not")]
     pub recount: bool,
     /// There are new bad calls, so a rule may hold on the sums.

@@ -2,6 +2,7 @@
 
 local ACTIVE_FOR = 10000
 local RECOUNT_AFTER = 2000
+local SMALL_FLEET = 20
 local RULES = { 'failures', 'rate', 'slow' }
 
 local function entries_key(breaker)
@@ -57,6 +58,16 @@ local function recount(breaker, report)
   elseif report.recount then
     census(breaker)
   end
+end
+
+-- If every node had the entries judged at every sync, the cost would grow with the square of the fleet. So a large
+-- fleet is judged once in as many milliseconds as it has nodes, and those who are put off ask again.
+local function may_judge(breaker)
+  local record = breaker.record
+  if breaker.entries or record.active <= SMALL_FLEET then return true end
+  if math.abs(now - record.judged_at) < math.min(record.active, RECOUNT_AFTER) then return false end
+  record.judged_at, breaker.is_dirty = now, true
+  return true
 end
 
 -- Whether more than half of the active nodes, of which there must be two, pass `test`; and how many do.

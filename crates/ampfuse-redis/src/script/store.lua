@@ -54,7 +54,7 @@ local RECORD = schema('state', {
   successes = number, failures = number, granted = number, resumes = number, witness = text,
   lease = number, holder = text, lease_ends = number, patience = number, apart_ends = number,
   order_at = number, order_by = text, order_node = text, force = side, reason = text, force_ends = number,
-  active = number, mixed = flag, counted_at = number, plain = text,
+  active = number, mixed = flag, counted_at = number, judged_at = number, plain = text,
 })
 
 local ENTRY = schema('ends', {

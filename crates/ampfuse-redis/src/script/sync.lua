@@ -59,18 +59,18 @@ local function answer(report)
   if report.motion and breaker.is_current then move(breaker, report) end
   if holds_lease(breaker, report) then take_claim(breaker, report) end
 
-  local lease, summed
+  local lease, summed, put_off
   if record.state == 'open' then
     if report.wants and record.holder ~= report.member then request_lease(breaker, report) end
     lease = lease_for(breaker, report.member)
   elseif report.recheck and breaker.is_current then
-    summed = sums(breaker)
+    if may_judge(breaker) then summed = sums(breaker) else put_off = true end
   end
   if report.plain then write_plain(breaker) end
   commit(breaker)
 
   local view = view_of(breaker)
-  view.lease, view.sums = lease, summed
+  view.lease, view.sums, view.put_off = lease, summed, put_off
   return cjson.encode(view)
 end
 

@@ -40,6 +40,7 @@ end
 
 local function vote(breaker, report)
   if request.any then return open(breaker, report) end
+  if not may_judge(breaker) then return end
   local is_carried, votes = most(breaker, function(entry) return entry.tripped end)
   if is_carried then
     local motion, active = report.motion, breaker.record.active

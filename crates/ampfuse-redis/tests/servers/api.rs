@@ -102,7 +102,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn no_url_has_its_password_shown(url in "(redis|rediss|http|)://[a-z]{0,3}:hunter2[/#%?@]?@[a-z\\[:\\]]{0,4}(:[0-9x]{0,6})?(/.{0,3})?") {
+    fn no_url_has_its_password_shown(
+        url in "(redis|rediss|http|)://[a-z]{0,3}:hunter2[/#%?@]?@[a-z\\[:\\]]{0,4}(:[0-9x]{0,6})?(/.{0,3})?",
+    ) {
         let shown = format!("{:?}", Redis::single(url).map(|redis| builder(&redis)));
         prop_assert!(!shown.contains("hunter2"), "{shown}");
     }

@@ -1,5 +1,7 @@
 //! Fleets through the public API, against real servers.
 
+#![cfg(test)]
+
 mod access;
 mod api;
 mod faults;

@@ -88,6 +88,24 @@ fn quiet_nodes_see_together_what_none_would_see_alone() {
 }
 
 #[test]
+fn a_large_fleet_sums_its_counts_less_often_but_misses_no_failure() {
+    let mut world = World::of(40, Majority, policy().trip(Trip::failures(200, ms(60_000))));
+    world.activate();
+    world.redis::<()>(&["CONFIG", "RESETSTAT"]);
+    for call in 0..199 {
+        world.fail(call % 40, 1);
+        world.run(ms(10));
+    }
+    let stats: String = world.redis(&["INFO", "commandstats"]);
+    let readings = stats.split("cmdstat_hgetall:calls=").nth(1).and_then(|rest| rest.split(',').next()).unwrap();
+    assert!(readings.parse::<u32>().unwrap() <= 2000 / 40 + 2, "{readings}");
+    assert_eq!(world.states(), [Closed; 40]);
+    world.fail(39, 1);
+    world.run(SYNC * 2);
+    assert_eq!(world.states(), [Open; 40]);
+}
+
+#[test]
 fn slow_calls_are_summed_too() {
     let mut world = World::of(2, Majority, policy().trip(Trip::slow(ms(50), Rate::percent(80.0).min_calls(2))));
     let permits: Vec<_> = world.peers.iter().map(|peer| peer.breaker.acquire_owned().unwrap()).collect();
