@@ -30,10 +30,12 @@ fn step() -> impl Strategy<Value = Step> {
     let force = (prop_oneof![Just(State::Open), Just(State::Closed)], 1..20_u64);
     prop_oneof![
         30 => (1..4_u8, outcome()).prop_map(|(count, outcome)| Step::Calls(count, outcome)),
+        // Runs of these, with only waits between them, stay on the fast path across bucket edges.
+        30 => Just(Step::Calls(1, Outcome::Success)),
         15 => Just(Step::Begin),
         15 => (any::<Index>(), option::weighted(0.8, outcome())).prop_map(|(call, vote)| Step::Vote(call, vote)),
         15 => any::<Index>().prop_map(Step::Drop),
-        25 => (1..12_u64).prop_map(Step::Wait),
+        35 => (1..9_u64).prop_map(Step::Wait),
         2 => (12..200_u64).prop_map(Step::Wait),
         2 => option::of(force).prop_map(Step::Force),
         1 => Just(Step::Reset),
@@ -102,7 +104,7 @@ fn policy(settings: Settings) -> PolicyBuilder {
 fn assert_alike(rig: &Rig, reference: &Reference, in_flight: usize) {
     let history = rig.events().into_iter().filter_map(|event| {
         let EventKind::Transition { to, cause, .. } = event.kind else { return None };
-        let rule = if let Cause::Tripped(trip) = cause { Some(trip.rule) } else { None };
+        let rule = if let Cause::Tripped(trip) = cause { Some((trip.rule, trip.calls)) } else { None };
         Some((event.at.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64, to, rule))
     });
     assert_eq!(history.collect::<Vec<_>>(), reference.history);

@@ -9,6 +9,9 @@ pub fn outcome() -> Select<Outcome> {
     select(&[Outcome::Success, Outcome::Success, Outcome::Failure, Outcome::Timeout, Outcome::Ignored])
 }
 
+/// The rule that held, and how many calls it looked at.
+type Trip = (Rule, u64);
+
 #[derive(Clone, Copy, Debug)]
 pub enum Recent {
     Buckets { count: u64, each: u64 },
@@ -84,7 +87,7 @@ pub struct Reference {
     slots_taken: u64,
     pub counts: [u64; 4],
     /// When it entered each state, and by which rule.
-    pub history: Vec<(u64, State, Option<Rule>)>,
+    pub history: Vec<(u64, State, Option<Trip>)>,
 }
 
 impl Reference {
@@ -196,12 +199,12 @@ impl Reference {
         counts
     }
 
-    fn broken_rule(&self) -> Option<Rule> {
+    fn broken_rule(&self) -> Option<Trip> {
         let (Settings { consecutive, failures, rate, slow, .. }, latest) = (self.settings, self.stint.votes.last()?);
         let newest_first = || self.stint.votes.iter().rev();
         let streak = newest_first().take_while(|vote| vote.failed).count() as u64;
         let within = |window| newest_first().filter(|vote| vote.failed && self.now - vote.at < window).count() as u64;
-        let is_reached = |share: Share, is_bad: &dyn Fn(&Vote) -> bool| {
+        let reached = |share: Share, is_bad: &dyn Fn(&Vote) -> bool| {
             let recent: Vec<_> = match share.recent {
                 Recent::Calls(calls) => newest_first().take(calls as usize).collect(),
                 Recent::Buckets { count, each } => {
@@ -209,15 +212,16 @@ impl Reference {
                 }
             };
             let (calls, bad) = (recent.len() as u64, recent.into_iter().filter(|vote| is_bad(vote)).count() as u64);
-            is_bad(latest) && calls >= share.min_calls && bad * 100 >= calls * share.percent
+            (is_bad(latest) && calls >= share.min_calls && bad * 100 >= calls * share.percent).then_some(calls)
         };
+        let failures = failures.map(|(count, window)| (count, within(window)));
         let rules = [
-            (Rule::Consecutive, consecutive.is_some_and(|count| streak >= count)),
-            (Rule::Failures, latest.failed && failures.is_some_and(|(count, window)| within(window) >= count)),
-            (Rule::Rate, rate.is_some_and(|share| is_reached(share, &|vote| vote.failed))),
-            (Rule::Slow, slow.is_some_and(|(limit, share)| is_reached(share, &|vote| vote.latency > limit))),
+            (Rule::Consecutive, consecutive.filter(|count| streak >= *count).map(|_| streak)),
+            (Rule::Failures, failures.filter(|(count, seen)| latest.failed && seen >= count).map(|(_, seen)| seen)),
+            (Rule::Rate, rate.and_then(|share| reached(share, &|vote| vote.failed))),
+            (Rule::Slow, slow.and_then(|(limit, share)| reached(share, &|vote| vote.latency > limit))),
         ];
-        rules.into_iter().find_map(|(rule, holds)| holds.then_some(rule))
+        rules.into_iter().find_map(|(rule, calls)| Some((rule, calls?)))
     }
 
     fn end_probe(&mut self, call: Call, outcome: Outcome) {
@@ -236,7 +240,7 @@ impl Reference {
         }
     }
 
-    fn open(&mut self, rule: Option<Rule>) {
+    fn open(&mut self, rule: Option<Trip>) {
         let (first, longest) = self.settings.waits;
         let has_recovered = self.state == State::Closed && self.now - self.stint.began >= longest;
         self.wait = if has_recovered { first } else { (self.wait * 2).clamp(first, longest) };
@@ -244,7 +248,7 @@ impl Reference {
         self.stint.next_probe = self.now + self.wait;
     }
 
-    fn enter(&mut self, state: State, rule: Option<Rule>) {
+    fn enter(&mut self, state: State, rule: Option<Trip>) {
         if state != self.state {
             self.history.push((self.now, state, rule));
         }
