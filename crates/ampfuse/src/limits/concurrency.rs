@@ -168,16 +168,16 @@ impl Controller for Concurrency {
         let longest_wait = dial.beats(LONGEST_WAIT);
         self.peak = (self.peak * PEAK_FADE.powf(beats as f64)).max(in_flight() as f64);
         let useful = (self.peak * SPARE).ceil() as u64;
-        let unused = Aim { value: useful, evidence: Evidence::Peak(self.peak.ceil() as u64) };
 
         let next = self.moving.take().or_else(|| {
             let finding = self.round.conclude(now, longest_wait)?;
             self.decide(now, dial, finding)
         });
-        let Some((mut aim, lag)) = next else { return (useful < dial.value()).then_some(unused) };
-        if useful < aim.value {
-            aim = if useful < dial.value() { unused } else { Aim { value: useful, ..aim } };
+        if useful < dial.value() && next.is_none_or(|(aim, _)| useful < aim.value) {
+            return Some(Aim { value: useful, evidence: Evidence::Peak(self.peak.ceil() as u64) });
         }
+        let (mut aim, lag) = next?;
+        aim.value = aim.value.min(useful);
         if dial.clamp(aim.value).abs_diff(dial.value()) > dial.reach(beats) {
             self.moving = Some((aim, lag));
         }
