@@ -8,7 +8,7 @@ use std::time::Duration;
 use ampfuse::{Outcome, Verdict};
 use ampfuse_http::GrpcClassifier;
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode};
+use http::{Response, StatusCode};
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use tokio::time::{Instant, Sleep, sleep};
@@ -73,7 +73,8 @@ impl Deferred {
         let awaited = if by_status.outcome().is_failure() {
             return Ok(Judgement::Now(by_status));
         } else if response.status() == StatusCode::OK && request.is_grpc() {
-            let grpc = GrpcCall { codes: upstream.grpc_codes.clone(), deadline: grpc_timeout(&request.headers) };
+            let grpc =
+                GrpcCall { codes: upstream.grpc_codes.clone(), deadline: GrpcClassifier::timeout(&request.headers) };
             match GrpcClassifier::code(response.headers()) {
                 None if !body.is_end_stream() => Awaited::Grpc(grpc),
                 code => return Ok(grpc.judge(code, call)),
@@ -151,18 +152,4 @@ impl GrpcCall {
             code => Judgement::Now(self.codes.judge(code)),
         }
     }
-}
-
-fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
-    let unit = match unit {
-        b'H' => Duration::from_secs(3_600),
-        b'M' => Duration::from_secs(60),
-        b'S' => Duration::from_secs(1),
-        b'm' => Duration::from_millis(1),
-        b'u' => Duration::from_micros(1),
-        b'n' => Duration::from_nanos(1),
-        _ => return None,
-    };
-    Some(unit * str::from_utf8(digits).ok()?.parse().ok()?)
 }

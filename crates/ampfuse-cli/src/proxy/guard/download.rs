@@ -113,6 +113,9 @@ impl Download {
     }
 
     pub fn size_hint(&self) -> SizeHint {
+        if self.held.is_empty() {
+            return self.body.size_hint();
+        }
         let held: usize = self.held.iter().flatten().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum();
         self.body.size_hint().exact().map_or_else(SizeHint::default, |rest| SizeHint::with_exact(rest + held as u64))
     }

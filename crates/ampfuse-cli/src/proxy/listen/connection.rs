@@ -22,7 +22,7 @@ use super::service::respond;
 use super::socket::Socket;
 use crate::proxy::answer;
 use crate::proxy::fault::{Fault, Kind};
-use crate::proxy::message::{LocalExecutor, MAX_BUFFER, MAX_HEAD};
+use crate::proxy::message::{LocalExecutor, MAX_BUFFER, MAX_FIELDS, MAX_HEAD};
 use crate::proxy::tunnel::End;
 use crate::proxy::worker::{Seat, Worker};
 
@@ -44,6 +44,7 @@ pub async fn serve(worker: Rc<Worker>, stream: std::net::TcpStream, door: Door, 
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
         .max_header_size(MAX_HEAD)
+        .max_headers(MAX_FIELDS)
         .max_buf_size(MAX_BUFFER)
         .serve_connection(socket, service);
     let Some(result) = drive(&caller, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await else {
@@ -93,7 +94,9 @@ async fn conclude(socket: Socket, unread: Bytes, result: hyper::Result<()>, seat
             }
         }
         // Such a caller would take a plain close for the end of a body.
-        (Err(_), _) if last.version == Version::HTTP_10 => drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))),
+        (Err(_), _) if last.version == Version::HTTP_10 => {
+            drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)))
+        }
         (Ok(()), None) if last.may_send_more => {
             drop(seat);
             linger(stream).await;
@@ -104,7 +107,8 @@ async fn conclude(socket: Socket, unread: Bytes, result: hyper::Result<()>, seat
 
 fn rejection(error: &hyper::Error) -> Fault {
     if error.is_parse_too_large() {
-        Kind::HeadTooLarge.because("A request's head may have at most 64 KiB and 100 fields")
+        Kind::HeadTooLarge
+            .because(format_args!("A head may have at most {} KiB and {MAX_FIELDS} fields", MAX_HEAD >> 10))
     } else {
         Kind::BadRequest.because(format_args!("The request is not valid HTTP: {error}"))
     }

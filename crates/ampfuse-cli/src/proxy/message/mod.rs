@@ -16,6 +16,8 @@ pub use self::upload::{Source, Upload};
 
 /// The limit on a head, in either direction.
 pub const MAX_HEAD: usize = 64 << 10;
+/// The limit on the fields of an HTTP/1 head.
+pub const MAX_FIELDS: usize = 256;
 /// What hyper may buffer for one connection or stream, in each direction.
 pub const MAX_BUFFER: usize = 128 << 10;
 

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::stream::Stream;
 use crate::proxy::fault::Fault;
-use crate::proxy::message::{Form, LocalExecutor, MAX_BUFFER, MAX_HEAD, Upload};
+use crate::proxy::message::{Form, LocalExecutor, MAX_BUFFER, MAX_FIELDS, MAX_HEAD, Upload};
 use crate::state::Watched;
 
 /// An older connection takes no new call, so that a name which has moved is followed.
@@ -74,7 +74,7 @@ impl Birth {
 
 pub fn http1() -> http1::Builder {
     let mut builder = http1::Builder::new();
-    builder.max_header_size(MAX_HEAD).max_buf_size(MAX_BUFFER);
+    builder.max_header_size(MAX_HEAD).max_headers(MAX_FIELDS).max_buf_size(MAX_BUFFER);
     // RFC 9112, 5.1 and 5.2: a proxy mends these in a response.
     builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
     builder
