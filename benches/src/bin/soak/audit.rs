@@ -82,7 +82,7 @@ fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
             refused == turned_away || kind == Kind::Retried && refused > turned_away,
         ));
         rules.push(match kind {
-            Kind::Steady => ("a healthy upstream is never affected", echoed > 0 && failed + turned_away == 0),
+            Kind::Steady => ("a healthy upstream is never affected", echoed > 0 && failed + turned_away + cut == 0),
             _ => ("the breaker both served and refused", echoed > 0 && turned_away > 0),
         });
     }

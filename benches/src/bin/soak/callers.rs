@@ -77,7 +77,11 @@ impl Line {
         let mut conn = kept.take().unwrap_or_else(|| Conn::open(self.port));
         // An answer may come, and the connection close, before the whole body has been taken.
         let sent = conn.send_request(request);
-        let answer = conn.response().with_context(|| format!("no answer (sending: {sent:?})"))?;
+        let head = conn.head().with_context(|| format!("no answer (sending: {sent:?})"))?;
+        let answer = match conn.body(head) {
+            Ok(answer) => answer,
+            Err(error) => return judge_stream(Err(error), payload),
+        };
         if sent.is_ok() && answer.header("connection") != Some("close") {
             *kept = Some(conn);
         }
@@ -88,7 +92,8 @@ impl Line {
         let request = http::Request::put(format!("http://127.0.0.1:{}/http2/", self.port));
         let response = self.http2.clone().send_request(request.body(payload.to_owned().into())?).await?;
         let head = head_of(&response)?;
-        judge(&Message { body: response.into_body().collect().await?.to_bytes().into(), ..head }, payload)
+        let Ok(body) = response.into_body().collect().await else { return Ok(Ending::Cut) };
+        judge(&Message { body: body.to_bytes().into(), ..head }, payload)
     }
 
     fn through_tunnel(&self, id: &str) -> Result<Ending> {

@@ -21,7 +21,7 @@ pub enum Ending {
     Failed,
     /// It got the sidecar's 503.
     Refused,
-    /// Its tunnel or WebSocket was opened and then closed.
+    /// Its tunnel or WebSocket was closed, or the upstream's body was aborted.
     Cut,
     /// The caller left without waiting.
     Abandoned,

@@ -23,8 +23,8 @@ use crate::world::{CYCLE, World};
 struct Options {
     /// The ampfuse binary.
     binary: PathBuf,
-    /// How long to run, rounded up to whole cycles of 10 s. The first quarter is the warm-up.
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(20..=86_400))]
+    /// How long to run, rounded up to whole cycles of 10 s. The first quarter, and at least 20 s, is the warm-up.
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(30..=86_400))]
     seconds: u64,
 }
 
@@ -32,7 +32,8 @@ fn main() -> Result<()> {
     let options = Options::parse();
     ampfuse_benches::raise_descriptor_limit()?;
     let cycles = options.seconds.div_ceil(CYCLE.as_secs());
-    let warm_up = cycles.div_ceil(4);
+    // The allocator takes a few surges to reach the most that it keeps.
+    let warm_up = cycles.div_ceil(4).max(2);
     let (mut world, ledger) = (World::start(&options.binary)?, Ledger::default());
 
     world.run(0..warm_up, &ledger)?;

@@ -8,7 +8,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use ampfuse_testkit::{Launch, Redis, Sidecar, Signal, together};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tokio::runtime::{Builder, Handle};
 
 use crate::callers::{Kind, Line};
@@ -55,9 +55,8 @@ impl World {
                 if let Some(exit) = self.sidecar.exit_status() {
                     bail!("the sidecar ended with {exit}:\n{}", self.sidecar.log());
                 }
-                if !ledger.faults().is_empty() {
-                    break;
-                }
+                let faults = ledger.faults();
+                ensure!(faults.is_empty(), "the soak failed in cycle {cycle}:\n{}", faults.join("\n"));
             }
             Ok(())
         })
