@@ -8,6 +8,8 @@ use ampfuse::{Policy, Rule};
 use jiff::SignedDuration;
 use serde_json::Value;
 
+use crate::tuning::words::NEVER;
+
 /// A window with more calls is treated as one of this many, where chance has long stopped mattering.
 const MOST_CALLS: f64 = 200_000.0;
 
@@ -33,10 +35,10 @@ impl Odds {
         self.waits.iter().fold(0.0, |trips, (_, wait)| trips + wait.recip()).recip()
     }
 
-    /// `None` if there is no choice of rules, or none can hold.
+    /// `None` if there is no choice of rules, or none will ever hold.
     pub fn likeliest_rule(&self) -> Option<Rule> {
         let (rule, wait) = self.waits.iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
-        (self.waits.len() > 1 && wait.is_finite()).then_some(*rule)
+        (self.waits.len() > 1 && *wait <= NEVER).then_some(*rule)
     }
 }
 

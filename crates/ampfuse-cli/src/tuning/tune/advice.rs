@@ -7,9 +7,8 @@ use super::recipe::{Count, Recipe, Rules};
 use super::{Bench, Reason};
 use crate::tuning::chance::Traffic;
 use crate::tuning::replay::longest_timeout;
-use crate::tuning::words::{how_often, percent, span};
+use crate::tuning::words::{YEAR, how_often, percent, span};
 
-const YEAR: f64 = 365.0 * 86_400.0;
 const STREAKS: [u32; 8] = [5, 7, 10, 15, 20, 30, 50, 100];
 const SHARES: [(u32, u32); 6] = [(50, 20), (50, 50), (50, 100), (70, 100), (70, 200), (90, 200)];
 
