@@ -14,6 +14,31 @@ use crate::BadInput;
 /// Clients disagree on the letter case.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
+/// A command that has yet to start. Signals that come meanwhile are kept for it.
+#[derive(Debug)]
+pub struct Pending {
+    command: Command,
+    signals: Signals,
+}
+
+impl Pending {
+    /// `None` if there are no `words`.
+    pub fn of(words: &[OsString]) -> anyhow::Result<Option<Self>> {
+        let Some((program, args)) = words.split_first() else { return Ok(None) };
+        let mut command = Command::new(program);
+        command.args(args);
+        Ok(Some(Self { command, signals: Signals::for_a_command()? }))
+    }
+
+    pub fn spawn(self, proxy: SocketAddr) -> Result<Child, BadInput> {
+        let (Self { mut command, signals }, url) = (self, url_of(proxy));
+        match command.envs(PROXY_VARIABLES.map(|name| (name, &url))).spawn() {
+            Ok(process) => Ok(Child { process, signals }),
+            Err(error) => Err(BadInput(format!("cannot run {:?}: {error}", command.as_std().get_program()))),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Child {
     process: tokio::process::Child,
@@ -21,15 +46,6 @@ pub struct Child {
 }
 
 impl Child {
-    /// `None` if `command` is empty.
-    pub fn spawn(command: &[OsString], proxy: SocketAddr) -> anyhow::Result<Option<Self>> {
-        let Some((program, args)) = command.split_first() else { return Ok(None) };
-        let (signals, url) = (Signals::for_a_command()?, url_of(proxy));
-        let process = Command::new(program).args(args).envs(PROXY_VARIABLES.map(|name| (name, &url))).spawn();
-        let process = process.map_err(|error| BadInput(format!("cannot run {program:?}: {error}")))?;
-        Ok(Some(Self { process, signals }))
-    }
-
     /// Passes signals on until it has ended, and returns its status as a shell would.
     pub async fn supervise(mut self) -> anyhow::Result<ExitCode> {
         loop {

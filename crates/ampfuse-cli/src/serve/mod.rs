@@ -18,7 +18,7 @@ use std::thread;
 
 use anyhow::Context;
 
-use self::child::Child;
+use self::child::Pending;
 use self::reload::Reloader;
 use self::server::Server;
 pub use self::server::Serving;
@@ -69,11 +69,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     on_the_main_thread(async {
         // Before `/healthz` answers, so that no signal finds a healthy process unprepared.
         let (mut signals, mut hangups) = (Signals::stops()?, Signals::hangups()?);
+        let command = Pending::of(&args.command)?;
         let server = Server::start(&loaded, workers, access_log).await?;
         greeting::greet(&loaded, &server.serving, workers, args.command.is_empty());
         drop(loaded);
         // Before the limit is raised: a program that uses `select` relies on the one that it inherits.
-        let child = Child::spawn(&args.command, server.serving.proxy)?;
+        let child = command.map(|command| command.spawn(server.serving.proxy)).transpose()?;
         raise_descriptor_limit();
 
         let until_the_end = async {

@@ -1,6 +1,6 @@
 //! `ampfuse run -- CMD`.
 
-use ampfuse_testkit::{Launch, Sidecar, Signal, eventually, free_port};
+use ampfuse_testkit::{Launch, Process, Sidecar, Signal, clean_command, eventually, free_port};
 
 use crate::{BINARY, assert_says, launch, saying, touchy};
 
@@ -32,6 +32,21 @@ fn a_command_ended_by_signal_n_gives_128_plus_n() {
     let sidecar = shell(Launch::new(BINARY), "echo ready; exec sleep 60");
     eventually("the command runs", || sidecar.stdout() == "ready\n");
     sidecar.signal(Signal::TERM);
+    assert_eq!(sidecar.wait().code, Some(143));
+}
+
+#[test]
+fn a_signal_during_start_up_is_kept_for_the_command() {
+    // Reading this pipe holds start-up still, after the proxy is bound.
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("ca.pem");
+    assert_eq!(Process::run(clean_command("mkfifo").arg(&pipe)).code, Some(0));
+    let launch = Launch::new(BINARY).env("OTEL_EXPORTER_OTLP_CERTIFICATE", pipe.to_str().unwrap());
+    let launch = launch.env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("https://127.0.0.1:{}", free_port()));
+    let sidecar = shell(launch, "exec sleep 60");
+    sidecar.await_port(sidecar.port);
+    sidecar.signal(Signal::TERM);
+    std::fs::write(pipe, "").unwrap();
     assert_eq!(sidecar.wait().code, Some(143));
 }
 

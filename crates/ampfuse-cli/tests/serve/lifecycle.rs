@@ -43,7 +43,7 @@ fn a_port_in_use_is_status_1_and_is_named() {
 #[test]
 fn bad_arguments_are_status_2() {
     for [flag, value] in [["--workers", "0"], ["--log-format", "xml"], ["--access-log", "missing/access.log"]] {
-        let finished = Launch::new(BINARY).args(&["run", flag, value]).finish();
+        let finished = Launch::new(BINARY).args(&[flag, value]).spawn().wait();
         assert_eq!(finished.code, Some(2));
         assert_says(&finished.stderr, value);
     }
