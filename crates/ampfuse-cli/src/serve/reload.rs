@@ -15,6 +15,8 @@ use crate::config::{self, Loaded, Overrides, Source};
 
 /// A changed file is read once two polls in a row find it the same, so that its writer has likely finished.
 const POLL: Duration = Duration::from_millis(250);
+/// Files that never rest are read after this many polls all the same, unless one is still growing.
+const PATIENT_POLLS: u32 = 4;
 /// A rejected file may name one that is not there yet, and so is not watched. It is tried again this often.
 const RETRY: Duration = Duration::from_secs(1);
 /// Files that are slow to read are tried again less often: after this many times what the reading took.
@@ -68,11 +70,15 @@ impl Reloader {
     }
 
     async fn poll(&self) -> Trigger {
-        let mut before = self.tried.clone();
+        let (mut before, mut restless) = (self.tried.clone(), 0);
         loop {
             tokio::time::sleep(POLL).await;
             let now = self.tried.again();
             if now != before {
+                restless += 1;
+                if restless >= PATIENT_POLLS && !now.has_grown_since(&before) {
+                    return Trigger::Change;
+                }
                 before = now;
             } else if now != self.tried {
                 return Trigger::Change;

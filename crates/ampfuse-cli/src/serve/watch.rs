@@ -56,6 +56,12 @@ impl Stamps {
         Self(self.0.iter().map(|(path, _)| (path.clone(), Stamp::of(path))).collect())
     }
 
+    /// Whether any of the same files is larger than it was.
+    pub fn has_grown_since(&self, before: &Self) -> bool {
+        let size = |(_, stamp): &(PathBuf, Option<Stamp>)| stamp.map(|stamp| stamp.size);
+        self.0.iter().zip(&before.0).any(|(now, before)| size(now) > size(before))
+    }
+
     /// The first file, if it is gone.
     pub fn missing_first(&self) -> Option<&Path> {
         self.0.first().filter(|(_, stamp)| stamp.is_none()).map(|(path, _)| &**path)

@@ -78,6 +78,16 @@ fn a_swapped_symlink_is_noticed_though_size_and_date_are_equal() {
 }
 
 #[test]
+fn a_file_that_is_rewritten_without_rest_is_still_read() {
+    let (old, new) = (saying("old"), saying("new"));
+    let sidecar = launch(&touchy(&old)).start();
+    eventually("the new file is in effect", || {
+        sidecar.rewrite(&touchy(&new));
+        sidecar.get("/api").text() == "new"
+    });
+}
+
+#[test]
 fn a_changed_graph_is_reloaded() {
     let (old, new) = (saying("old"), saying("new"));
     let graph = |origin: &Origin| format!("subgraphs: [{{name: shop, routing_url: '{}'}}]", origin.url());
@@ -155,6 +165,27 @@ fn the_token_follows_a_reload() {
     sidecar.rewrite("admin_token: second");
     eventually("the new token works", || status("second") == 200);
     assert_eq!(status("first"), 401);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hundred_reloads_leave_memory_and_descriptors_flat() {
+    // Were each round's file kept, the fallbacks alone would come to 12 MiB.
+    let (origin, ballast) = (saying("ok"), "x".repeat(128 << 10));
+    let file =
+        |round| format!("upstreams: {{only_in_{round}: {{url: '{}', fallback: {{body: {ballast}}}}}}}", origin.url());
+    let sidecar = launch(&file(0)).start();
+    let reload = |round| {
+        sidecar.rewrite(&file(round));
+        sidecar.signal(Signal::HUP);
+        await_answer(&sidecar, &format!("/only_in_{round}"), "ok");
+    };
+    (1..=10).for_each(reload);
+    let (memory, descriptors) = (sidecar.resident_kib(), sidecar.descriptors());
+    (11..=110).for_each(reload);
+    let growth = sidecar.resident_kib().saturating_sub(memory);
+    assert!(growth < 4096, "it grew by {growth} KiB");
+    eventually("the old rounds' connections are closed", || sidecar.descriptors() <= descriptors + 4);
 }
 
 #[test]
