@@ -2,8 +2,10 @@
 
 use std::io::Read;
 
-use ampfuse_testkit::{Launch, Message, Origin, Pki, Reply, Signal, eventually};
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use ampfuse_testkit::{Launch, Message, Origin, Pki, Reply, Signal, eventually, free_port};
+use opentelemetry_proto::tonic::collector::metrics::v1::{
+    ExportMetricsPartialSuccess, ExportMetricsServiceRequest, ExportMetricsServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -116,6 +118,45 @@ fn the_standard_variables_are_followed() {
     let resource = shown(&Export::of(&request).0.resource.unwrap().attributes);
     assert!(resource.contains(&"service.name=checkout".into()) && resource.contains(&"region=north".into()));
     assert!(!sidecar.log().contains("c2VjcmV0"));
+}
+
+#[test]
+fn tls_variables_that_cannot_work_are_named_and_calls_are_served() {
+    let origin = saying("hi");
+    for (variables, complaint) in [
+        (&["CERTIFICATE"][..], "junk.pem holds no PEM certificate"),
+        (&["CLIENT_CERTIFICATE", "CLIENT_KEY"], "junk.pem and junk.pem are not a PEM certificate and key"),
+        (&["CLIENT_KEY"], "needs both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE"),
+    ] {
+        let launch = launch(&touchy(&origin)).file("junk.pem", "junk");
+        let launch = launch.env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("https://127.0.0.1:{}", free_port()));
+        let set = |launch: Launch, name| launch.env(&format!("OTEL_EXPORTER_OTLP_{name}"), "junk.pem");
+        let sidecar = variables.iter().fold(launch, set).start();
+        sidecar.await_log(complaint);
+        assert_eq!(sidecar.get("/api").text(), "hi");
+    }
+}
+
+#[test]
+fn the_log_says_when_a_variable_overrules_the_file() {
+    let (files, variables) = (saying(""), saying(""));
+    for (name, value) in [("OTEL_EXPORTER_OTLP_ENDPOINT", &*variables.url()), ("OTEL_SDK_DISABLED", "true")] {
+        let sidecar = launch(&exporting_to(&files, "100ms")).env(name, value).start();
+        sidecar.await_log("metrics.otlp.endpoint is passed over");
+        variables.await_hits(1);
+    }
+    assert_eq!(files.hits(), 0);
+}
+
+#[test]
+fn points_that_the_collector_rejects_are_logged_with_its_reason_and_the_last_export_still_goes() {
+    let partial = ExportMetricsPartialSuccess { rejected_data_points: 3, error_message: "too many series".into() };
+    let answer = ExportMetricsServiceResponse { partial_success: Some(partial) }.encode_to_vec();
+    let collector = Origin::start(Reply::ok().body(answer));
+    let sidecar = launch(&exporting_to(&collector, "1h")).start();
+    sidecar.await_log("rejected 3 of the points, saying \"too many series\"");
+    sidecar.signal(Signal::TERM);
+    collector.await_hits(2);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsPartialSuccess, ExportMetricsServiceResponse};
 use prost::Message;
 use reqwest::{Certificate, Client, Identity};
 use tokio::time::MissedTickBehavior;
@@ -24,6 +25,8 @@ use crate::state::Sidecar;
 
 /// How long the last export may hold up the exit.
 const LAST_PATIENCE: Duration = Duration::from_secs(1);
+/// A longer answer is no collector's.
+const MAX_ANSWER: usize = 64 * 1024;
 
 /// Exports until dropped.
 #[derive(Debug)]
@@ -64,20 +67,29 @@ impl Collector {
     async fn export_for_ever(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(self.settings.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut was_partial = false;
         loop {
             ticks.tick().await;
             let (result, url) = (self.export().await, self.settings.shown_url());
+            if let Ok(partial) = &result {
+                if let Some(partial) = partial.as_ref().filter(|_| !was_partial) {
+                    let (count, reason) = (partial.rejected_data_points, &partial.error_message);
+                    tracing::warn!("The collector at {url} rejected {count} of the points, saying {reason:?}.");
+                }
+                was_partial = partial.is_some();
+            }
             match (self.is_failing.swap(result.is_err(), Relaxed), result) {
                 (false, Err(error)) => {
                     tracing::warn!("OTLP export to {url} fails, and will be tried again: {error:#}.")
                 }
-                (true, Ok(())) => tracing::info!("OTLP export to {url} works again."),
+                (true, Ok(_)) => tracing::info!("OTLP export to {url} works again."),
                 _ => {}
             }
         }
     }
 
-    async fn export(&self) -> anyhow::Result<()> {
+    /// Returns what the collector rejected, since one that keeps only some of the points still answers 200.
+    async fn export(&self) -> anyhow::Result<Option<ExportMetricsPartialSuccess>> {
         let families = metrics::collect(&self.sidecar, self.sidecar.config.load().metrics.router_names.otlp);
         let mut body = encode::request(families, &self.settings.resource, SystemTime::now()).encode_to_vec();
         let mut request = self.client.post(self.settings.url.clone()).header(CONTENT_TYPE, "application/x-protobuf");
@@ -88,9 +100,14 @@ impl Collector {
         }
         let mut response = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
-        // Only an answer that was read to its end leaves the connection for the next export.
-        while let Ok(Some(_)) = response.chunk().await {}
-        Ok(())
+        let mut answer = Vec::new();
+        while answer.len() < MAX_ANSWER
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            answer.extend_from_slice(&chunk);
+        }
+        let partial = ExportMetricsServiceResponse::decode(&*answer).unwrap_or_default().partial_success;
+        Ok(partial.filter(|partial| partial.rejected_data_points > 0))
     }
 }
 
@@ -107,10 +124,13 @@ fn client(settings: &Settings) -> anyhow::Result<Client> {
         return Ok(builder.tls_certs_only([]).build()?);
     }
     if let Some(path) = &settings.ca {
-        builder = builder.tls_certs_only(Certificate::from_pem_bundle(&read(path)?)?);
+        let roots = Certificate::from_pem_bundle(&read(path)?).ok().filter(|roots| !roots.is_empty());
+        builder = builder.tls_certs_only(roots.with_context(|| format!("{path} holds no PEM certificate"))?);
     }
     if let Some((cert, key)) = &settings.identity {
-        builder = builder.identity(Identity::from_pem(&[read(cert)?, read(key)?].join(&b'\n'))?);
+        let identity = Identity::from_pem(&[read(cert)?, read(key)?].join(&b'\n')).ok();
+        builder =
+            builder.identity(identity.with_context(|| format!("{cert} and {key} are not a PEM certificate and key"))?);
     }
     Ok(builder.build()?)
 }

@@ -37,11 +37,7 @@ impl Settings {
     /// `None` if there is nowhere to export to.
     pub fn resolve(file: &Otlp, variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let variables = Variables(variable);
-        let is = |name, word| variables.get(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_METRICS_EXPORTER", "none") {
-            return None;
-        }
-        let url = variables.url().or_else(|| file.endpoint.clone().map(with_metrics_path))?;
+        let url = variables.url_instead_of(file.endpoint.clone().map(with_metrics_path))?;
         let interval = variables.read("OTEL_METRIC_EXPORT_INTERVAL", MILLISECONDS).or(file.interval);
         // This one is read only for its warning.
         variables.exporter("TEMPORALITY_PREFERENCE", CUMULATIVE);
@@ -52,7 +48,7 @@ impl Settings {
             headers: variables.exporter("HEADERS", HEADERS).unwrap_or_default(),
             is_gzipped: variables.exporter("COMPRESSION", IS_GZIP).unwrap_or(false),
             ca: variables.exporter("CERTIFICATE", TEXT),
-            identity: variables.exporter("CLIENT_CERTIFICATE", TEXT).zip(variables.exporter("CLIENT_KEY", TEXT)),
+            identity: variables.identity(),
             resource: variables.resource(),
         })
     }
@@ -123,6 +119,23 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         read("METRICS_").or_else(|| read(""))
     }
 
+    /// The variables may be meant for the application beside us, so the log says when they overrule the file.
+    fn url_instead_of(&self, files: Option<Url>) -> Option<Url> {
+        let is_set = |&(name, word): &(_, _)| self.get(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
+        let switch = [("OTEL_SDK_DISABLED", "true"), ("OTEL_METRICS_EXPORTER", "none")].into_iter().find(is_set);
+        if let Some((name, word)) = switch {
+            if files.is_some() {
+                tracing::warn!("metrics.otlp.endpoint is passed over, because {name}={word} turns the export off.");
+            }
+            return None;
+        }
+        let Some(url) = self.url() else { return files };
+        if files.is_some_and(|files| files != url) {
+            tracing::warn!("metrics.otlp.endpoint is passed over, because an OTEL_EXPORTER_OTLP_* endpoint beats it.");
+        }
+        Some(url)
+    }
+
     fn url(&self) -> Option<Url> {
         let exact = self.read("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", URL);
         let url = exact.or_else(|| self.read("OTEL_EXPORTER_OTLP_ENDPOINT", URL).map(with_metrics_path))?;
@@ -134,6 +147,17 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             return None;
         }
         Some(url)
+    }
+
+    fn identity(&self) -> Option<(String, String)> {
+        let (cert, key) = (self.exporter("CLIENT_CERTIFICATE", TEXT), self.exporter("CLIENT_KEY", TEXT));
+        if cert.is_some() != key.is_some() {
+            tracing::warn!(
+                "No client certificate is sent, because that needs both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and \
+                 OTEL_EXPORTER_OTLP_CLIENT_KEY."
+            );
+        }
+        cert.zip(key)
     }
 
     fn resource(&self) -> BTreeMap<String, String> {
