@@ -16,6 +16,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 
+use super::printable;
 use super::spool::{Destination, Spool};
 use crate::serve::unless_empty;
 
@@ -126,15 +127,7 @@ impl<N: for<'a> FormatFields<'a> + 'static> FormatEvent<Registry, N> for Text {
 
         let mut parts = Parts { is_from_engine: event.metadata().target() == "ampfuse", ..Parts::default() };
         event.record(&mut parts);
-        // Whatever a name or a reason holds, it cannot start a line or steer a terminal.
-        for letter in parts.message.chars().chain(parts.fields.chars()) {
-            if letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}') {
-                write!(line, "{}", letter.escape_default())?;
-            } else {
-                line.write_char(letter)?;
-            }
-        }
-        writeln!(line)
+        writeln!(line, "{}", printable(&(parts.message + &parts.fields)))
     }
 }
 

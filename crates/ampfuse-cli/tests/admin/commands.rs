@@ -1,7 +1,5 @@
 //! `status`, `force`, `release`, `reset` and `demo`.
 
-use std::net::TcpListener;
-
 use ampfuse_testkit::{Conn, Finished, Launch, Origin, Process, Reply, Sidecar, clean_command, eventually, free_port};
 use serde_json::{Value, json};
 
@@ -111,10 +109,18 @@ fn each_help_has_an_example() {
 }
 
 #[test]
-fn the_demo_finds_free_ports_and_opens_a_real_breaker() {
-    // Either these hold the usual ports, or something else does.
-    let _taken = [3129, 9129].map(|port| TcpListener::bind(("127.0.0.1", port)));
-    let demo = Process::spawn(clean_command(BINARY).arg("demo"));
+fn an_empty_variable_counts_as_unset() {
+    // With no word of the variables, the default addresses apply. A test must not go to those.
+    for command in ["demo", "status"] {
+        let help = Launch::new(BINARY).args(&[command, "--help"]).env("AMPFUSE_ADMIN", "").env("AMPFUSE_LISTEN", "");
+        assert!(!succeeds(help).contains("env:"));
+    }
+}
+
+#[test]
+fn the_demo_names_its_ports_and_opens_a_real_breaker() {
+    let demo =
+        Process::spawn(clean_command(BINARY).args(["demo", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]));
     demo.await_log("\"payments\" went from closed to open");
 
     let output = demo.stdout();

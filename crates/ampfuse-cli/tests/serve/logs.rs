@@ -65,8 +65,9 @@ fn a_reason_stays_on_its_line_and_the_end_of_a_force_needs_no_call() {
 
 #[test]
 fn a_files_name_stays_on_its_line() {
-    let sidecar = Launch::new(BINARY).file("a\nb.yaml", "drain: 1s").args(&["--config", "a\nb.yaml"]).start();
-    sidecar.await_log(r"a\nb.yaml");
+    let name = "a\nb\u{202e}.yaml";
+    let sidecar = Launch::new(BINARY).file(name, "drain: 1s").args(&["--config", name]).start();
+    sidecar.await_log(r"a\nb\u{202e}.yaml");
 }
 
 #[test]

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Host, Url};
 
-use super::report::printable;
 use crate::BadInput;
+use crate::telemetry::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -13,6 +13,7 @@ use serde_json::json;
 
 use self::client::{Address, Client};
 use crate::admin::view::{ForcedState, force_length};
+use crate::serve::unless_empty;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -53,7 +54,8 @@ pub enum Command {
 #[derive(Debug, clap::Args)]
 pub struct Remote {
     /// The sidecar's admin listener. Its token, if it has one, is read from AMPFUSE_TOKEN
-    #[arg(long, env = "AMPFUSE_ADMIN", hide_env_values = true, value_name = "ADDR", default_value = "127.0.0.1:9129")]
+    #[arg(long, env = unless_empty("AMPFUSE_ADMIN"), hide_env_values = true, value_name = "ADDR")]
+    #[arg(default_value = "127.0.0.1:9129")]
     admin: String,
     /// Print the API's answer
     #[arg(long)]

@@ -8,16 +8,11 @@ use jiff::Timestamp;
 
 use crate::admin::units::Millis;
 use crate::admin::view::{BreakerView, Calls, Fleet, LimitChangeView, Traffic};
+use crate::telemetry::printable;
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 const HEADINGS: [&str; 8] = ["BREAKER", "STATE", "CALLS/S", "FAILED", "REFUSED/S", "MEAN", "IN FLIGHT", "TIMEOUT"];
-
-/// Names and reasons come from others, and must not move the cursor, start a line or reorder one.
-pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
-}
 
 /// Every breaker, worst first, and then what there is to say of those that are not simply closed.
 pub fn table(mut breakers: Vec<BreakerView>) -> String {

@@ -10,17 +10,17 @@ use anyhow::Context;
 
 use self::shop::Shop;
 use crate::config::{self, AdminAddress, Overrides};
-use crate::serve;
+use crate::serve::{self, unless_empty};
 
 const CONFIG: &str = include_str!("demo.yaml");
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The proxy's address [default: 127.0.0.1:3129, or any free port if that is taken]
-    #[arg(long, env = "AMPFUSE_LISTEN", value_name = "ADDR", value_parser = config::parse_address)]
+    #[arg(long, env = unless_empty("AMPFUSE_LISTEN"), value_name = "ADDR", value_parser = config::parse_address)]
     listen: Option<SocketAddr>,
     /// The dashboard's address [default: 127.0.0.1:9129, or any free port if that is taken]
-    #[arg(long, env = "AMPFUSE_ADMIN", value_name = "ADDR", value_parser = config::parse_address)]
+    #[arg(long, env = unless_empty("AMPFUSE_ADMIN"), value_name = "ADDR", value_parser = config::parse_address)]
     admin: Option<SocketAddr>,
 }
 
@@ -44,4 +44,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn free_or_any(port: u16) -> SocketAddr {
     let is_free = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     (Ipv4Addr::LOCALHOST, if is_free { port } else { 0 }).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_used_unless_it_is_taken() {
+        let (free, taken) = (ampfuse_testkit::free_port(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        assert_eq!([free, taken.local_addr().unwrap().port()].map(|port| free_or_any(port).port()), [free, 0]);
+    }
 }
