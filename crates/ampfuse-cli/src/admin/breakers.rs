@@ -28,11 +28,12 @@ pub async fn show(target: Target) -> Json<BreakerView> {
 }
 
 pub async fn force(target: Target, Body(order): Body<ForceOrder>) -> Result<Json<BreakerView>, ApiError> {
-    let lasting = order.lasting.as_deref().map(force_length).transpose();
+    let lasting = order.lasting.map(|given| force_length(given.as_str().unwrap_or(&given.to_string()))).transpose();
     let lasting = lasting.map_err(|why| ApiError::bad_request(format!("The body's \"for\" is bad: {why}.")))?;
+    let reason = order.reason.unwrap_or_default();
     match order.state {
-        ForcedState::Open => target.watched.breaker.force_open(order.reason, lasting),
-        ForcedState::Closed => target.watched.breaker.force_closed(order.reason, lasting),
+        ForcedState::Open => target.watched.breaker.force_open(reason, lasting),
+        ForcedState::Closed => target.watched.breaker.force_closed(reason, lasting),
     }
     Ok(target.view())
 }
@@ -49,11 +50,10 @@ pub async fn reset(target: Target, Body(note): Body<Note>) -> Json<BreakerView> 
 #[serde(deny_unknown_fields)]
 pub struct ForceOrder {
     state: ForcedState,
-    /// `None` means until it is released.
+    /// `None` means until it is released. Any type is read, so that a bare number is told what a duration looks like.
     #[serde(rename = "for")]
-    lasting: Option<String>,
-    #[serde(default)]
-    reason: String,
+    lasting: Option<serde_json::Value>,
+    reason: Option<String>,
 }
 
 /// The optional body of a release or a reset.

@@ -38,5 +38,7 @@ pub async fn events(
             batch.records.into_iter().map(|event| Event::default().id(event.seq.to_string()).data(event.to_json()));
         stream::iter(notice.into_iter().chain(events))
     });
-    Ok(Sse::new(frames.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()))
+    // Without this, nginx holds the events back until they fill its buffer.
+    let unbuffered = [("x-accel-buffering", "no")];
+    Ok((unbuffered, Sse::new(frames.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new())))
 }

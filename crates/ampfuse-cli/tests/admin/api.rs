@@ -53,6 +53,13 @@ fn a_body_is_json_whatever_its_type_says_and_may_have_a_bom() {
 }
 
 #[test]
+fn a_null_counts_as_left_out() {
+    let (_origin, sidecar) = failing();
+    let answer = sidecar.admin(force(&json!({"state": "open", "for": null, "reason": null})));
+    assert_eq!(answer.json()["forced"], json!({"state": "open", "reason": "", "until": null}));
+}
+
+#[test]
 fn a_force_may_outlast_the_calendar() {
     let (_origin, sidecar) = failing();
     assert_eq!(sidecar.admin(force(&json!({"state": "open", "for": "2000000h"}))).json()["state"], "open");
@@ -70,7 +77,7 @@ fn a_bad_body_names_its_fault_and_changes_nothing() {
         (r#"{"state": "open", "for": "soon"}"#, "soon"),
         (r#"{"state": "open", "for": "-1m"}"#, "for"),
         (r#"{"state": "open", "for": "0s"}"#, "for"),
-        (r#"{"state": "open", "for": 600}"#, "600"),
+        (r#"{"state": "open", "for": 600}"#, "1m30s, not \"600\""),
         (&"[".repeat(50_000), "JSON"),
     ] {
         let answer = sidecar.admin(Request::new("PUT", "/api/breakers/u/force").body(body));

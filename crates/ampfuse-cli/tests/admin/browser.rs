@@ -51,8 +51,12 @@ impl Browser {
         let session = post(port, "/session", &json!({"capabilities": {"alwaysMatch": wanted}}));
         let session = format!("/session/{}", session["sessionId"].as_str().unwrap());
         let browser = Self { port, session, _driver: driver, _profile: profile };
-        browser.command("url", &json!({"url": format!("http://127.0.0.1:{admin_port}/")}));
+        browser.visit(&format!("http://127.0.0.1:{admin_port}/"));
         browser
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.command("url", &json!({"url": url}));
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {

@@ -1,10 +1,12 @@
 //! The dashboard, in Chromium.
 
-use ampfuse_testkit::{Origin, Redis, Reply, Request, eventually};
+use std::fs;
+
+use ampfuse_testkit::{Launch, Origin, Process, Redis, Reply, Request, clean_command, eventually, free_port};
 use serde_json::{Map, json};
 
 use crate::browser::{Browser, ENTER, LEFT, TAB};
-use crate::{failing, launch, touchy};
+use crate::{BINARY, failing, launch, touchy};
 
 const MARKUP: &str = "<img src=x> \"a/b\" &amp;";
 
@@ -71,6 +73,40 @@ fn the_page_asks_for_the_token_and_says_when_the_sidecar_is_gone_and_back() {
     again.force("u", "open");
     page.await_text("#link", "Live");
     page.await_text("#events li", "u forced open");
+}
+
+#[test]
+fn two_sidecars_work_under_prefixes_of_one_nginx_each_with_its_own_token() {
+    let (origin, port, folder) = (Origin::start(Reply::ok()), free_port(), tempfile::tempdir().unwrap());
+    let sidecars = ["east", "west"].map(|name| (name, launch(&touchy(&origin)).token(name).start()));
+    let places = sidecars
+        .each_ref()
+        .map(|(name, it)| format!("location /{name}/ {{ proxy_pass http://127.0.0.1:{}/; }}", it.admin_port));
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;"));
+    let http =
+        format!("access_log off; {} server {{ listen 127.0.0.1:{port}; {} }}", temporary.concat(), places.concat());
+    let config = format!("daemon off; master_process off; pid nginx.pid; events {{}} http {{ {http} }}");
+    fs::write(folder.path().join("nginx.conf"), config).unwrap();
+    let flags = ["-p", ".", "-c", "nginx.conf", "-e", "stderr"];
+    let nginx = Process::spawn(clean_command("nginx").args(flags).current_dir(&folder));
+    nginx.await_port(port);
+
+    let page = Browser::open(sidecars[0].1.admin_port);
+    for (name, sidecar) in &sidecars {
+        page.visit(&format!("http://127.0.0.1:{port}/{name}"));
+        page.await_text("#sign-in", "needs its token");
+        assert_eq!(page.evaluate("document.querySelector('#sign-in .problem').textContent"), "");
+        page.press(&format!("{name}{ENTER}"));
+        page.await_text("#headline", "closed");
+        page.click(".breaker [value=force]");
+        page.click("#order [name=reason]");
+        page.press(&format!("from afar{ENTER}"));
+        page.await_text("#events li", "from afar");
+        assert_eq!(sidecar.state("u"), "open");
+
+        let release = ["release", "u", "--admin", &format!("http://127.0.0.1:{port}/{name}/")];
+        assert_eq!(Launch::new(BINARY).args(&release).env("AMPFUSE_TOKEN", name).finish().stdout, "u is closed.\n");
+    }
 }
 
 #[test]

@@ -34,7 +34,8 @@
  *   | Common & {type: "reload", applied: boolean}} SidecarEvent
  */
 
-const TOKEN_KEY = "ampfuse-token";
+/** Sidecars under two prefixes of one site share its storage, and must not be sent each other's tokens. */
+const TOKEN_KEY = `ampfuse-token ${location.pathname}`;
 const TIMEOUT_MS = 5000;
 
 let token = sessionStorage.getItem(TOKEN_KEY);
