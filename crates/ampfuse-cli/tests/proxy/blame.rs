@@ -139,3 +139,19 @@ fn a_slow_or_abandoned_download_is_a_success() {
     assert!(slow.body(head).unwrap().body == body);
     assert_calls(&sidecar, "2 success");
 }
+
+#[test]
+fn a_probe_with_a_slow_upload_makes_way_for_another() {
+    let keys = format!("timeout: {LIMIT}, trip: {{consecutive: 1}}, open_for: 10ms, half_open: {{successes: 1}}");
+    let (origin, sidecar) = guarded(Reply::ok(), &keys);
+    origin.queue([Reply::status(500)]);
+    assert_eq!(statuses(&sidecar, 1), [500]);
+    sidecar.await_state("api", "half_open");
+
+    let mut slow = sidecar.conn();
+    slow.send(format!("{UPLOAD_HEAD}{}", chunk("first"))).unwrap();
+    assert_calls(&sidecar, "1 failure, 1 ignored, 1 in flight");
+    assert_eq!((statuses(&sidecar, 1), &*sidecar.state("api")), (vec![200], "closed"));
+    slow.send(chunk("")).unwrap();
+    assert_eq!(slow.response().unwrap().status, 200);
+}

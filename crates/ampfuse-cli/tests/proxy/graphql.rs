@@ -7,6 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
+use crate::support::frames::Peer;
 use crate::support::*;
 
 const INTERNAL: &str = r#"{"errors":[{"message":"m","extensions":{"code":"INTERNAL_SERVER_ERROR"}}]}"#;
@@ -199,4 +200,35 @@ fn a_query_is_retried_after_a_reset_and_a_mutation_only_if_it_was_not_sent() {
 fn a_mutation_is_not_retried_even_if_post_is_a_listed_method() {
     let (origin, sidecar) = guarded(Reply::status(500), "graphql: true, retry: {intervals: [1ms], methods: [POST]}");
     assert_eq!((sidecar.call(&operation("mutation { a }")).status, origin.hits()), (500, 1));
+}
+
+#[test]
+fn an_answer_is_judged_at_its_length_although_http_2_has_not_yet_ended_it() {
+    let unended = |conn| {
+        let mut peer = Peer::accept(conn)?;
+        peer.answer_unended(INTERNAL).and_then(|()| peer.fall_silent())
+    };
+    let (_server, sidecar) = guarded_by_hand(unended, "graphql: true, http2: true");
+    assert_eq!(sidecar.call(&operation("{ a }")).text(), INTERNAL);
+    assert_calls(&sidecar, "1 failure");
+}
+
+#[test]
+fn a_query_is_whole_at_its_length_although_http_2_has_not_yet_ended_it() {
+    let (origin, sidecar) = guarded(json_reply("{}"), RETRYING);
+    origin.queue([Reply::status(500)]);
+    let _caller = Peer::post_unended(sidecar.conn(), "/api", r#"{"query": "{ a }"}"#).unwrap();
+    assert_calls(&sidecar, "1 success, 1 failure");
+}
+
+#[test]
+fn a_caller_that_reads_slowly_is_no_slow_call() {
+    let slow = format!("graphql: true, trip: {{slow: {{longer_than: {LIMIT}, min_calls: 1}}}}, open_for: 1h");
+    let (_origin, sidecar) = guarded(json_reply(format!("{{}}{}", " ".repeat(MIB / 2))), &slow);
+    let caller = http2::Caller::with_window(sidecar.port, 16 << 10);
+    let answer = caller.begin(http::Request::post(sidecar.url() + "/api"), "{}").unwrap();
+    outlast_limit();
+    assert_eq!(caller.finish(answer).unwrap().body.len(), MIB / 2 + 2);
+    assert_calls(&sidecar, "1 success");
+    assert_eq!(sidecar.state("api"), "closed");
 }

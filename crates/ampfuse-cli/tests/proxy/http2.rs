@@ -243,3 +243,23 @@ fn an_upstream_that_speaks_only_http_1_is_a_clear_error() {
     let answer = sidecar.get("/api/");
     assert!(answer.status == 502 && answer.proxy_error().is_some(), "{answer:?}");
 }
+
+#[test]
+fn an_abandoned_upload_that_the_upstream_makes_no_room_for_is_not_kept() {
+    let stall = |mut peer: Peer| peer.answer_early().and_then(|()| peer.fall_silent());
+    let (server, sidecar) = once(stall, "idle_timeout: 500ms");
+    let caller = Caller::open(sidecar.port);
+    // gRPC, so that it is not a ping that ends the connection.
+    let request = to(&sidecar, "POST", "/api/").header("content-type", "application/grpc");
+    drop(caller.begin(request, noise(4 * MIB)).unwrap());
+    eventually("the connection is given up", || server.open_connections() == 0);
+    assert_eq!(sidecar.call(&Request::post("/api/", "next")).text(), "next");
+}
+
+#[test]
+fn an_answer_that_has_all_arrived_holds_no_slot_while_its_caller_makes_no_room() {
+    let (_origin, sidecar) = guarded(Reply::ok(), "idle_timeout: off");
+    let caller = Caller::with_window(sidecar.port, 0);
+    let _unread = caller.begin(to(&sidecar, "GET", "/api/"), "").unwrap();
+    assert_calls(&sidecar, "1 success");
+}

@@ -121,3 +121,10 @@ fn an_upstreams_connection_close_is_obeyed_and_not_passed_on() {
     assert_eq!([(); 3].map(|()| conn.call(&Request::post("/api/", "pay")).status), [200; 3]);
     assert_eq!(origin.connections(), 3);
 }
+
+#[test]
+fn a_safe_request_is_sent_again_although_methods_leaves_it_out_of_the_retries() {
+    let (_server, sidecar) = guarded_by_hand(close_on_reuse, &format!("retry: {{methods: [POST]}}, {BRITTLE}"));
+    assert_eq!(statuses(&sidecar, 3), [200; 3]);
+    assert_calls(&sidecar, "3 success");
+}

@@ -165,3 +165,47 @@ fn a_body_is_not_read_faster_than_its_caller_takes_it() {
     eventually("the upstream gives up, or has sent 256 MiB", || server.open_connections() == 0);
     assert_aborted(conn.body(head));
 }
+
+#[test]
+fn a_body_that_is_cut_by_shutdown_is_a_reset_to_a_caller_for_whom_closing_would_end_it() {
+    let (_origin, sidecar) = guarded(Reply::raw(format!("{CHUNKED_HEAD}{}", chunk("half"))), "");
+    let mut conn = sidecar.conn();
+    conn.send("GET /api/ HTTP/1.0\r\n\r\n").unwrap();
+    conn.until("half").unwrap();
+    sidecar.kill();
+    assert_eq!(conn.rest().unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_reset_met_while_uploading_does_not_end_a_body_that_has_no_length() {
+    let break_off = |mut conn: Conn| {
+        conn.head()?;
+        conn.send("HTTP/1.1 200 OK\r\n\r\nhalf")?;
+        conn.bytes(MIB)?;
+        conn.reset()
+    };
+    let (_server, sidecar) = guarded_by_hand(break_off, "");
+    for _ in 0..20 {
+        let mut conn = sidecar.conn();
+        conn.send(format!("POST /api/ HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 64 * MIB)).unwrap();
+        let mut writer = conn.socket().try_clone().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..64).try_for_each(|_| io::Write::write_all(&mut writer, &noise(MIB))));
+            assert_aborted(conn.response());
+        });
+    }
+}
+
+#[test]
+fn a_caller_is_told_that_an_upload_which_was_turned_down_ends_its_connection() {
+    let turn_down = |mut conn: Conn| {
+        conn.head()?;
+        conn.send("HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\n\r\n")?;
+        conn.rest().map(drop)
+    };
+    let (_server, sidecar) = guarded_by_hand(turn_down, "");
+    let mut conn = sidecar.conn();
+    conn.send("POST /api/ HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nhalf").unwrap();
+    let answer = conn.response().unwrap();
+    assert_eq!((answer.status, answer.header("connection")), (413, Some("close")));
+}

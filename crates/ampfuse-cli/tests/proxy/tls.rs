@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ampfuse_testkit::{Origin, Pki, Reply, eventually};
+use ampfuse_testkit::{Origin, Pki, Reply, Request, Server, eventually};
 
 use crate::support::*;
 
@@ -86,4 +86,19 @@ fn a_changed_ca_file_is_used_without_a_restart() {
     assert_eq!(sidecar.get("/api/").status, 502);
     fs::copy(&new.ca, sidecar.path("ca.pem")).unwrap();
     eventually("the new CA is trusted", || sidecar.get("/api/").status == 200);
+}
+
+#[test]
+fn a_close_with_no_alert_cuts_short_only_a_body_that_has_no_length() {
+    let pki = Pki::generate();
+    let config = pki.serving();
+    let server = Server::start(move |conn| {
+        let mut conn = conn.tls_server(config.clone())?;
+        let length = if conn.request()?.target == "/sized" { "Content-Length: 4\r\n" } else { "" };
+        conn.send(format!("HTTP/1.1 200 OK\r\n{length}\r\nbody"))?;
+        conn.socket().shutdown(std::net::Shutdown::Both)
+    });
+    let sidecar = gateway(&server.https_url(), &trust(&pki));
+    assert_eq!(sidecar.get("/api/sized").text(), "body");
+    assert_aborted(sidecar.conn().try_call(&Request::get("/api/unsized")));
 }

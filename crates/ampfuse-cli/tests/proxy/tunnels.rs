@@ -203,3 +203,22 @@ fn lifetime_mode_leaves_a_tunnel_without_tls_alone() {
     assert_echoes(&mut conn, "still here");
     assert_calls(&sidecar, "1 success, 1 in flight");
 }
+
+#[test]
+fn an_answer_from_an_upstream_that_closes_in_mid_upload_is_delivered() {
+    let turn_down = |mut conn: Conn| {
+        conn.bytes(MIB)?;
+        conn.send("too large")?;
+        conn.reset()
+    };
+    let (server, sidecar) = behind(turn_down, "");
+    for _ in 0..20 {
+        let mut conn = tunnel(&sidecar, &server.authority());
+        let mut writer = conn.socket().try_clone().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| (0..64).try_for_each(|_| writer.write_all(&noise(MIB))));
+            assert_eq!(conn.bytes(9).unwrap(), b"too large");
+        });
+    }
+    assert_calls(&sidecar, "20 success");
+}

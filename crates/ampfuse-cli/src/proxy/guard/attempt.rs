@@ -13,7 +13,7 @@ use crate::proxy::fault::{Fault, Kind};
 use crate::proxy::message::{Outbound, Reply, relay_response};
 use crate::proxy::route::{Target, Upstream};
 use crate::proxy::tunnel::Tunnel;
-use crate::proxy::upstream::{self, Lease};
+use crate::proxy::upstream::{self, Lease, Reuse};
 
 pub(super) async fn attempt(mut call: Call, target: &Target<'_>, request: &Outbound) -> Ending {
     if request.method == Method::CONNECT {
@@ -22,7 +22,8 @@ pub(super) async fn attempt(mut call: Call, target: &Target<'_>, request: &Outbo
     if request.is_websocket() {
         return Box::pin(open_websocket(call, target, request)).await;
     }
-    let answer = call.within(target.upstream.idle_timeout, pin!(upstream::exchange(&call, target, request))).await;
+    let (worker, reuse) = (call.worker.clone(), if call.is_probe() { Reuse::Never } else { Reuse::AsOf(call.began) });
+    let answer = call.within(target.upstream, pin!(upstream::exchange(&worker, reuse, target, request))).await;
     let download = match answer {
         Ok((mut response, lease)) => match relay_response(&mut response, false) {
             Ok(()) => judge(call, target.upstream, request, response, Some(lease)),
@@ -37,7 +38,8 @@ pub(super) async fn attempt(mut call: Call, target: &Target<'_>, request: &Outbo
 }
 
 async fn open_tunnel(mut call: Call, target: &Target<'_>) -> Ending {
-    let opened = call.within(None, pin!(upstream::open_tunnel(&call.worker, target))).await;
+    let worker = call.worker.clone();
+    let opened = call.within(target.upstream, pin!(upstream::open_tunnel(&worker, target))).await;
     match opened {
         Ok(end) => {
             let tunnel = Tunnel::new(end, call, target.upstream);
@@ -48,9 +50,8 @@ async fn open_tunnel(mut call: Call, target: &Target<'_>) -> Ending {
 }
 
 async fn open_websocket(mut call: Call, target: &Target<'_>, request: &Outbound) -> Ending {
-    let upstream = target.upstream;
-    let answer =
-        call.within(upstream.idle_timeout, pin!(upstream::offer_websocket(&call.worker, target, request))).await;
+    let (worker, upstream) = (call.worker.clone(), target.upstream);
+    let answer = call.within(upstream, pin!(upstream::offer_websocket(&worker, target, request))).await;
     match answer.and_then(|(mut response, end)| relay_response(&mut response, true).map(|()| (response, end))) {
         Ok((response, Some(end))) => {
             call.status = response.status().as_u16();

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::proxy::fault::{Fault, Kind};
 use crate::proxy::message::{Outbound, Source};
-use crate::proxy::route::Target;
+use crate::proxy::route::{Target, Upstream};
 use crate::proxy::worker::Worker;
 use crate::state::Watched;
 use crate::telemetry::Attempt;
@@ -71,18 +71,21 @@ impl Call {
 
     /// The time that the upstream has had, which leaves out waits for the caller's body.
     pub fn spent(&self, now: Instant) -> Duration {
-        let waited = self.upload.as_ref().map_or(Duration::ZERO, |(body, before)| body.waited(now) - *before);
-        now.duration_since(self.began).saturating_sub(waited)
+        now.duration_since(self.began).saturating_sub(self.waited(now))
     }
 
-    /// Runs `work` until the upstream has used up its timeout, or the caller's body has been silent for `idle`.
+    fn waited(&self, now: Instant) -> Duration {
+        self.upload.as_ref().map_or(Duration::ZERO, |(body, before)| body.waited(now) - *before)
+    }
+
+    /// Runs `work` until the upstream has used up its timeout, or the caller's body has been idle too long.
     pub async fn within<T>(
-        &self,
-        idle: Option<Duration>,
+        &mut self,
+        upstream: &Upstream,
         mut work: Pin<&mut impl Future<Output = Result<T, Fault>>>,
     ) -> Result<T, Fault> {
         let mut now = self.began;
-        while let Some(time_left) = self.time_left(now, idle)? {
+        while let Some(time_left) = self.time_left(now, upstream)? {
             match timeout_at(now + time_left, work.as_mut()).await {
                 Ok(result) => return result,
                 Err(_) => now = Instant::now(),
@@ -91,17 +94,30 @@ impl Call {
         work.await
     }
 
-    fn time_left(&self, now: Instant, idle: Option<Duration>) -> Result<Option<Duration>, Fault> {
+    fn time_left(&mut self, now: Instant, upstream: &Upstream) -> Result<Option<Duration>, Fault> {
         let silence = self.upload().and_then(|body| body.silence(now));
         let for_upstream = self.timeout().map(|limit| match limit.saturating_sub(self.spent(now)) {
             Duration::ZERO => Err(Fault::timeout(limit)),
             left => Ok(if silence.is_some() { left.max(LEAST_PAUSE) } else { left }),
         });
-        let for_caller = idle.filter(|_| self.upload().is_some_and(|body| !body.has_ended())).map(|limit| {
+        let is_uploading = self.upload().is_some_and(|body| !body.has_ended());
+        let for_caller = upstream.idle_timeout.filter(|_| is_uploading).map(|limit| {
             let silent = || Kind::CallerSilent.because(format_args!("the request's body was silent for {limit:?}"));
             limit.checked_sub(silence.unwrap_or_default()).filter(|left| !left.is_zero()).ok_or_else(silent)
         });
-        Ok(for_upstream.transpose()?.into_iter().chain(for_caller.transpose()?).min())
+        let for_others = for_upstream.transpose()?.into_iter().chain(for_caller.transpose()?);
+        Ok(for_others.chain(is_uploading.then(|| self.time_left_as_probe(now, upstream)).flatten()).min())
+    }
+
+    /// A probe's deadline runs on while its caller dawdles. Well before that could fail it, it makes way for another.
+    fn time_left_as_probe(&mut self, now: Instant, upstream: &Upstream) -> Option<Duration> {
+        let waited = self.waited(now);
+        let (permit, _) = self.guard.as_mut().filter(|(permit, _)| permit.is_probe())?;
+        let left = (upstream.probe_deadline() / 4).checked_sub(waited);
+        if left.is_none() {
+            permit.record(Outcome::Ignored);
+        }
+        left.map(|left| left.max(LEAST_PAUSE))
     }
 
     /// Votes, with the time spent so far as the latency.

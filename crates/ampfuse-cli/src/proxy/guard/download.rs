@@ -18,6 +18,9 @@ use crate::proxy::fault::{Fault, Kind};
 use crate::proxy::message::{Source, Upload};
 use crate::proxy::upstream::Lease;
 
+/// How long an HTTP/2 stream that nobody wants may stand still before its connection is given up.
+const STREAM_WIND_DOWN: Duration = Duration::from_secs(2);
+
 type Next = Option<Result<Frame<Bytes>, Fault>>;
 
 pub struct Download {
@@ -67,6 +70,11 @@ impl Download {
         if self.deferred.is_none() {
             self.call.vacate();
         }
+    }
+
+    /// For a body that is not being read, and so cannot notice the time.
+    pub fn judge_if_late(&mut self) {
+        self.judge(|deferred, call| deferred.if_late(call));
     }
 
     /// Reads ahead until the verdict falls, which bounds what is held by the limits of inspection.
@@ -121,6 +129,7 @@ impl Download {
     }
 
     fn poll_upstream(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        self.deferred.iter_mut().for_each(|deferred| deferred.on_demand());
         let Poll::Ready(next) = Pin::new(&mut self.body).poll_frame(cx) else {
             self.judge(|deferred, call| deferred.poll_limit(cx, call));
             let limit = ready!(self.silence.poll(cx, self.call.upload()));
@@ -133,13 +142,15 @@ impl Download {
             Ok(frame) => {
                 let is_last = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
                 self.is_whole = is_last;
+                // Over HTTP/2 the end may come apart from the last byte, and hyper reads no further than the length.
+                let is_last = is_last || (self.awaits_inspection() && self.body.size_hint().exact() == Some(0));
                 self.judge(|deferred, call| deferred.on_frame(frame.as_ref(), is_last, call));
                 frame.map(Ok)
             }
             Err(error) => {
                 let is_callers = self.call.upload().is_some_and(Source::is_broken);
                 let fault = if is_callers { Upload::broken() } else { Fault::of_connection(&error) };
-                self.judge(|_, _| Some(Judgement::Now(fault.kind.verdict())));
+                self.judge(|deferred, call| Some(deferred.now(fault.kind.verdict(), call)));
                 Some(Err(fault))
             }
         })
@@ -158,13 +169,12 @@ impl Download {
 impl Drop for Download {
     fn drop(&mut self) {
         self.judge(|deferred, _| Some(deferred.on_hang_up()));
-        // An upstream may accept a request in full before it has read the body, and still want that body.
-        if let Some(upload) = self.call.upload()
-            && self.call.status < 300
-            && self.is_whole
-            && let Some(lease) = self.lease.take()
-        {
-            lease.end_after(upload, self.silence.limit);
+        let Some((upload, lease)) = self.call.upload().zip(self.lease.take()) else { return };
+        if self.call.status < 300 && self.is_whole {
+            // An upstream may accept a request in full before it has read the body, and still want that body.
+            lease.end_after(upload, self.silence.limit.unwrap_or(Duration::MAX));
+        } else if lease.is_multiplexed() {
+            lease.end_after(upload, STREAM_WIND_DOWN);
         }
     }
 }

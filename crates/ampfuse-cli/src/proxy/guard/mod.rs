@@ -15,7 +15,7 @@ use http::{Method, Response};
 
 pub use self::call::Call;
 pub use self::download::Download;
-pub use self::retry::is_repeatable;
+pub use self::retry::is_harmless_twice;
 use super::answer;
 use super::fault::Fault;
 use super::message::{Outbound, Reply};

@@ -77,8 +77,13 @@ pub fn may_send_again(upstream: &Upstream, request: &Outbound) -> bool {
     request.can_replay() && (!request.was_sent.get() || is_repeatable(upstream, request))
 }
 
-/// Whether a request does no harm if an upstream acts on it twice.
-pub fn is_repeatable(upstream: &Upstream, request: &Outbound) -> bool {
+/// For a connection that closed under it. A safe method is so even where `methods` leaves it out of the retries.
+pub fn is_harmless_twice(upstream: &Upstream, request: &Outbound) -> bool {
+    (request.method.is_safe() && upstream.graphql_codes.is_none()) || is_repeatable(upstream, request)
+}
+
+/// Whether an upstream may be left to act on a request twice.
+fn is_repeatable(upstream: &Upstream, request: &Outbound) -> bool {
     let by_method = || upstream.repeatable.allows(&request.method, &request.headers);
     match (&upstream.graphql_codes, &request.body) {
         (None, _) => by_method(),

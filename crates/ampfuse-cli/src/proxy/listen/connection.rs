@@ -8,7 +8,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Version;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -22,7 +21,7 @@ use super::service::respond;
 use super::socket::Socket;
 use crate::proxy::answer;
 use crate::proxy::fault::{Fault, Kind};
-use crate::proxy::message::{LocalExecutor, MAX_BUFFER, MAX_FIELDS, MAX_HEAD};
+use crate::proxy::message::{MAX_BUFFER, MAX_FIELDS, MAX_HEAD};
 use crate::proxy::tunnel::End;
 use crate::proxy::worker::{Seat, Worker};
 
@@ -39,7 +38,7 @@ pub async fn serve(worker: Rc<Worker>, stream: std::net::TcpStream, door: Door, 
     let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else { return };
     let caller = Caller::new(worker, door, poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
 
-    let socket = TokioIo::new(Socket { stream, caller: caller.clone(), was_rejected: false });
+    let socket = TokioIo::new(Socket::new(stream, caller.clone()));
     let service = service_fn(|request| respond(Busy::new(&caller), request));
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
@@ -78,9 +77,11 @@ fn drive<C: Future>(
     })
 }
 
-async fn conclude(socket: Socket, unread: Bytes, result: hyper::Result<()>, seat: Seat) {
-    let Socket { mut stream, caller, was_rejected } = socket;
-    let last = caller.last.get();
+async fn conclude(mut socket: Socket, unread: Bytes, result: hyper::Result<()>, seat: Seat) {
+    if result.is_ok() || socket.was_rejected {
+        socket.reset_on_close(false);
+    }
+    let Socket { mut stream, caller, was_rejected, .. } = socket;
     match (result, caller.tunnel.take()) {
         (Ok(()), Some(tunnel)) => tunnel.run(End::tcp(stream, unread)).await,
         (Err(error), _) if error.is_parse() && unread.starts_with(HTTP2_PREFACE) => {
@@ -93,11 +94,7 @@ async fn conclude(socket: Socket, unread: Bytes, result: hyper::Result<()>, seat
                 linger(stream).await;
             }
         }
-        // Such a caller would take a plain close for the end of a body.
-        (Err(_), _) if last.version == Version::HTTP_10 => {
-            drop(socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)))
-        }
-        (Ok(()), None) if last.may_send_more => {
+        (Ok(()), None) if caller.last.get().may_send_more => {
             drop(seat);
             linger(stream).await;
         }
@@ -111,6 +108,16 @@ fn rejection(error: &hyper::Error) -> Fault {
             .because(format_args!("A head may have at most {} KiB and {MAX_FIELDS} fields", MAX_HEAD >> 10))
     } else {
         Kind::BadRequest.because(format_args!("The request is not valid HTTP: {error}"))
+    }
+}
+
+/// Runs each HTTP/2 stream on the worker that owns its connection.
+#[derive(Clone, Copy)]
+struct LocalExecutor;
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
     }
 }
 

@@ -8,7 +8,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::caller::{Busy, Caller, LastRequest};
-use crate::proxy::message::{Outbound, Reply};
+use crate::proxy::message::{Outbound, Reply, Source};
 use crate::proxy::route::{Routes, Target};
 use crate::proxy::tunnel::{End, Tunnel};
 use crate::proxy::{answer, fault::Fault, guard};
@@ -41,7 +41,12 @@ pub fn respond(
                 None => caller.tunnel.set(Some(tunnel)),
             }
         } else {
-            let can_go_on = !is_connect && (response.body().is_relayed() || request.discard_body());
+            let can_go_on = match response.body().is_relayed() {
+                _ if is_connect => false,
+                // An upstream that turns a request down may never read the rest of it.
+                true => response.status().is_success() || request.body.as_ref().is_none_or(Source::has_ended),
+                false => request.discard_body(),
+            };
             if !can_go_on && request.version != Version::HTTP_2 {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }

@@ -6,6 +6,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::Version;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -17,6 +19,19 @@ pub struct Socket {
     pub caller: Rc<Caller>,
     /// hyper has answered a head that it could not parse. Its bare status was held back, so that we can give the cause.
     pub was_rejected: bool,
+    resets_on_close: bool,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, caller: Rc<Caller>) -> Self {
+        Self { stream, caller, was_rejected: false, resets_on_close: false }
+    }
+
+    pub fn reset_on_close(&mut self, resets: bool) {
+        if std::mem::replace(&mut self.resets_on_close, resets) != resets {
+            let _ = SockRef::from(&self.stream).set_linger(resets.then_some(Duration::ZERO));
+        }
+    }
 }
 
 impl AsyncRead for Socket {
@@ -32,6 +47,10 @@ impl AsyncWrite for Socket {
         if !self.caller.is_owed.get() {
             self.was_rejected = true;
             return Poll::Ready(Ok(buf.len()));
+        }
+        // Such a caller would take a plain close for the end of a body, however we came to close.
+        if self.caller.last.get().version == Version::HTTP_10 {
+            self.reset_on_close(true);
         }
         let written = Pin::new(&mut self.stream).poll_write(cx, buf);
         let stalled = &self.caller.stalled;

@@ -20,13 +20,3 @@ pub const MAX_HEAD: usize = 64 << 10;
 pub const MAX_FIELDS: usize = 256;
 /// What hyper may buffer for one connection or stream, in each direction.
 pub const MAX_BUFFER: usize = 128 << 10;
-
-/// Runs hyper's HTTP/2 tasks on the worker that owns their connection.
-#[derive(Clone, Copy, Debug)]
-pub struct LocalExecutor;
-
-impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for LocalExecutor {
-    fn execute(&self, task: F) {
-        tokio::task::spawn_local(task);
-    }
-}

@@ -38,6 +38,7 @@ impl Tended {
 
     /// Lets `time` pass, and drops the download if the caller has stayed away for its `idle_timeout`.
     pub fn age(&self, time: Duration) {
+        self.download.borrow_mut().iter_mut().for_each(|download| download.judge_if_late());
         let neglected = self.neglected.replace(self.neglected.get().map(|so_far| so_far + time));
         let is_over =
             |download: &mut Box<Download>| neglected.zip(download.idle_timeout()).is_some_and(|(a, b)| a >= b);

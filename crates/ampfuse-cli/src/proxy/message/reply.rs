@@ -84,18 +84,19 @@ impl Body for Reply {
 
     #[inline]
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
-        match &mut self.content {
-            Content::Relayed(download) => {
-                let next = ready!(download.poll_frame(cx));
-                if !download.has_ended() {
-                    self.tend();
-                }
-                Poll::Ready(next)
-            }
-            Content::Tended(download) => download.poll_frame(cx),
-            Content::Whole(body) if !body.is_empty() => Poll::Ready(Some(Ok(Frame::data(std::mem::take(body))))),
-            _ => Poll::Ready(None),
+        let next = match &mut self.content {
+            Content::Relayed(download) => ready!(download.poll_frame(cx)),
+            Content::Tended(download) => ready!(download.poll_frame(cx)),
+            Content::Whole(body) if !body.is_empty() => Some(Ok(Frame::data(std::mem::take(body)))),
+            _ => None,
+        };
+        if self.is_end_stream() {
+            // hyper keeps a body until an HTTP/2 caller has made room for its last frame.
+            self.content = Content::Whole(Bytes::new());
+        } else if self.is_relayed() {
+            self.tend();
         }
+        Poll::Ready(next)
     }
 
     #[inline]

@@ -32,6 +32,9 @@ struct State {
     /// The number of the one [`Upload`] that may read, and its task.
     reader: u32,
     task: Option<Waker>,
+    /// Whether that one still exists, and who waits to hear that it does not.
+    is_held: bool,
+    on_release: Option<Waker>,
     waiting_since: Option<Instant>,
     waited: Duration,
 }
@@ -58,6 +61,8 @@ impl Source {
             progress: Progress::Unasked,
             reader: 0,
             task: None,
+            is_held: false,
+            on_release: None,
             waiting_since: None,
             waited: Duration::ZERO,
         })))
@@ -67,6 +72,7 @@ impl Source {
     pub fn upload(&self) -> Upload {
         let mut state = self.0.borrow_mut();
         state.reader += 1;
+        state.is_held = true;
         state.is_replaying = state.read > 0;
         state.task.take().into_iter().for_each(Waker::wake);
         state.stop_waiting();
@@ -81,7 +87,22 @@ impl Source {
     /// Asks something of the whole body, if all of it is at hand.
     pub fn inspect<T>(&self, ask: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let state = self.0.borrow();
-        state.kept.get().filter(|_| state.progress == Progress::Ended).map(ask)
+        // Over HTTP/2 the end may come apart from the last byte, and hyper reads no further than the length.
+        let is_whole = state.progress == Progress::Ended || state.length == Some(state.read);
+        state.kept.get().filter(|_| is_whole).map(ask)
+    }
+
+    /// Whether some connection is still sending it.
+    pub fn is_held(&self) -> bool {
+        self.0.borrow().is_held
+    }
+
+    pub fn released(&self) -> impl Future<Output = ()> {
+        std::future::poll_fn(|cx| {
+            let mut state = self.0.borrow_mut();
+            state.on_release = Some(cx.waker().clone());
+            if state.is_held { Poll::Pending } else { Poll::Ready(()) }
+        })
     }
 
     /// No other attempt will follow, so the copy can go as soon as the latest one has no need of it.
@@ -222,6 +243,8 @@ impl Drop for Upload {
             && state.reader == self.number
         {
             state.stop_waiting();
+            state.is_held = false;
+            state.on_release.take().into_iter().for_each(Waker::wake);
         }
     }
 }

@@ -117,4 +117,8 @@ impl Upstream {
     pub fn timeout(&self) -> Option<Duration> {
         self.policy.timeout().ceiling().map(|limit| limit.min(FOREVER))
     }
+
+    pub fn probe_deadline(&self) -> Duration {
+        self.policy.probe_deadline().min(FOREVER)
+    }
 }

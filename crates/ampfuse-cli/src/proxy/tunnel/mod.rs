@@ -7,9 +7,11 @@ mod watch;
 
 use std::cell::RefCell;
 use std::io;
+use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::try_join;
+use futures_util::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -18,6 +20,9 @@ pub use self::splice::Pipes;
 use self::watch::{Side, Watch};
 use super::guard::Call;
 use super::route::Upstream;
+
+/// How long an end that takes no more bytes is still listened to.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// Only Linux has `splice`.
 #[cfg(not(target_os = "linux"))]
@@ -79,14 +84,13 @@ impl Tunnel {
         let watch = RefCell::new(self.watch);
         tokio::select! {
             biased;
-            _ = relay(caller, self.upstream, &watch) => {}
+            () = relay(caller, self.upstream, &watch) => {}
             () = watch::until_cut(&watch) => {}
         }
     }
 }
 
-/// Ends when both directions have, or at the first error in either.
-async fn relay(caller: End, upstream: End, watch: &RefCell<Watch>) -> io::Result<((), ())> {
+async fn relay(caller: End, upstream: End, watch: &RefCell<Watch>) {
     let flow = |from, unread| Flow { from, unread, watch };
     let (outward, back) = (flow(Side::Caller, caller.unread), flow(Side::Upstream, upstream.unread));
     match (caller.stream, upstream.stream) {
@@ -95,14 +99,37 @@ async fn relay(caller: End, upstream: End, watch: &RefCell<Watch>) -> io::Result
             let worker = watch.borrow().worker();
             let ((from_caller, to_caller), (from_upstream, to_upstream)) = (caller.split(), upstream.split());
             let outward = splice::pump(outward, from_caller, to_upstream, &worker.pipes);
-            try_join(outward, splice::pump(back, from_upstream, to_caller, &worker.pipes)).await
+            both(outward, splice::pump(back, from_upstream, to_caller, &worker.pipes)).await;
         }
         (caller, upstream) => {
             let (from_caller, to_caller) = tokio::io::split(caller.boxed());
             let (from_upstream, to_upstream) = tokio::io::split(upstream.boxed());
-            try_join(copy::pump(outward, from_caller, to_upstream), copy::pump(back, from_upstream, to_caller)).await
+            both(copy::pump(outward, from_caller, to_upstream), copy::pump(back, from_upstream, to_caller)).await;
         }
     }
+}
+
+async fn both(outward: impl Future<Output = Pumped>, back: impl Future<Output = Pumped>) {
+    let (outward, back) = (pin!(outward), pin!(back));
+    let (first, other) = match select(outward, back).await {
+        Either::Left((first, back)) => (first, Either::Left(back)),
+        Either::Right((first, outward)) => (first, Either::Right(outward)),
+    };
+    match first {
+        Ok(()) => _ = other.await,
+        // An end may answer and close while it is still being sent to.
+        Err(Stop::Unwritable) => _ = tokio::time::timeout(LAST_WORDS, other).await,
+        Err(Stop::Over) => {}
+    }
+}
+
+type Pumped<T = ()> = Result<T, Stop>;
+
+/// Why a direction ended short of a half-close.
+enum Stop {
+    Unwritable,
+    /// The other direction is of no more use either.
+    Over,
 }
 
 /// One direction of a tunnel, as its pump reports it.
@@ -118,17 +145,15 @@ impl Flow<'_> {
         self.watch.borrow_mut().on_bytes(self.from, start);
     }
 
-    /// An error if the other direction is of no more use.
-    fn ended(&self) -> io::Result<()> {
+    fn ended(&self) -> Pumped {
         let goes_on = self.watch.borrow_mut().on_close(self.from);
-        if goes_on { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if goes_on { Ok(()) } else { Err(Stop::Over) }
     }
 
-    fn read<T>(&self, result: io::Result<T>) -> io::Result<T> {
-        result.inspect_err(|_| _ = self.watch.borrow_mut().on_close(self.from))
-    }
-
-    fn wrote<T>(&self, result: io::Result<T>) -> io::Result<T> {
-        result.inspect_err(|_| _ = self.watch.borrow_mut().on_close(self.from.other()))
+    fn read<T>(&self, result: io::Result<T>) -> Pumped<T> {
+        result.map_err(|_| {
+            self.watch.borrow_mut().on_close(self.from);
+            Stop::Over
+        })
     }
 }

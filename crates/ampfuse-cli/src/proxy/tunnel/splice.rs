@@ -9,7 +9,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
-use super::{Flow, copy};
+use super::{Flow, Pumped, Stop, copy};
 
 const PIPE_SIZE: usize = 256 << 10;
 const MAX_SPARE: usize = 16;
@@ -47,12 +47,7 @@ impl Pipes {
     }
 }
 
-pub(super) async fn pump(
-    mut flow: Flow<'_>,
-    mut from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
-    pipes: &Pipes,
-) -> io::Result<()> {
+pub(super) async fn pump(mut flow: Flow<'_>, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: &Pipes) -> Pumped {
     copy::forward_unread(&mut flow, &mut to).await?;
     let (mut is_first, mut is_open) = (true, true);
     while is_open {
@@ -70,7 +65,7 @@ pub(super) async fn pump(
 }
 
 /// Moves what has arrived, and leaves the pipe empty. Says whether there may be more.
-async fn step(flow: &Flow<'_>, from: &TcpStream, to: &TcpStream, pipe: &Pipe) -> io::Result<bool> {
+async fn step(flow: &Flow<'_>, from: &TcpStream, to: &TcpStream, pipe: &Pipe) -> Pumped<bool> {
     let mut in_pipe = match from.try_io(Interest::READABLE, || splice(from, &pipe.inlet, PIPE_SIZE)) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
         result => flow.read(result)?,
@@ -78,7 +73,8 @@ async fn step(flow: &Flow<'_>, from: &TcpStream, to: &TcpStream, pipe: &Pipe) ->
     let is_open = in_pipe > 0;
     while in_pipe > 0 {
         flow.moved(&[]);
-        in_pipe -= flow.wrote(to.async_io(Interest::WRITABLE, || splice(&pipe.outlet, to, in_pipe)).await)?;
+        let written = to.async_io(Interest::WRITABLE, || splice(&pipe.outlet, to, in_pipe)).await;
+        in_pipe -= written.or(Err(Stop::Unwritable))?;
     }
     Ok(is_open)
 }

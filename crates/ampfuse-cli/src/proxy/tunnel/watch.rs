@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use tokio::time::{Instant, sleep_until};
 use crate::config::TlsTunnel;
 use crate::proxy::guard::Call;
 use crate::proxy::route::Upstream;
-use crate::proxy::worker::Worker;
 
 /// The first byte of a TLS handshake record.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -22,12 +20,6 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub enum Side {
     Caller,
     Upstream,
-}
-
-impl Side {
-    pub fn other(self) -> Self {
-        if self == Self::Caller { Self::Upstream } else { Self::Caller }
-    }
 }
 
 /// Dropping it casts the vote of a tunnel that ended with none.
@@ -62,7 +54,7 @@ impl Watch {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn worker(&self) -> Rc<Worker> {
+    pub fn worker(&self) -> std::rc::Rc<crate::proxy::worker::Worker> {
         self.call.worker.clone()
     }
 

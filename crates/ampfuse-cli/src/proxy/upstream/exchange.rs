@@ -12,7 +12,7 @@ use super::pool::{Lease, Pool};
 use super::switch::switch;
 use super::tls::Offer;
 use crate::proxy::fault::{Fault, Kind, cause};
-use crate::proxy::guard::{Call, is_repeatable};
+use crate::proxy::guard::is_harmless_twice;
 use crate::proxy::message::{Form, Outbound, Source, Upload};
 use crate::proxy::route::Target;
 use crate::proxy::tunnel::End;
@@ -21,23 +21,34 @@ use crate::proxy::worker::Worker;
 /// Sendings of one attempt: on a pooled connection, on a new one, and once more if HTTP/2 turns that away unread.
 const MAX_SENDINGS: u32 = 3;
 
+/// Whether a pooled connection will do.
+#[derive(Clone, Copy, Debug)]
+pub enum Reuse {
+    AsOf(Instant),
+    /// For a probe. What other breakers left in the pool says nothing of the upstream as it is now.
+    Never,
+}
+
 /// A request that the connection let down, and not the upstream, is sent again within the same attempt.
 pub async fn exchange(
-    call: &Call,
+    worker: &Worker,
+    reuse: Reuse,
     target: &Target<'_>,
     request: &Outbound,
 ) -> Result<(Response<Incoming>, Lease), Fault> {
-    let pool = call.worker.pools.of(&target.endpoint.origin);
-    // Other breakers may share the pool, and what they left in it says nothing of the upstream as it is now.
-    if call.is_probe() {
-        pool.empty();
-    }
-    let (mut pooled, mut sendings) = (pool.take(call.began), 0);
+    let (pool, mut sendings) = (worker.pools.of(&target.endpoint.origin), 0);
+    let mut pooled = match reuse {
+        Reuse::AsOf(now) => pool.take(now),
+        Reuse::Never => {
+            pool.empty();
+            None
+        }
+    };
     loop {
         let is_reused = pooled.is_some();
         let mut lease = match pooled.take() {
             Some(lease) => lease,
-            None => Box::pin(in_time(target, connect(&call.worker, &pool, target, request))).await?,
+            None => Box::pin(in_time(target, connect(worker, &pool, target, request))).await?,
         };
         let form = lease.link().form();
         let answer = lease.link().send(request.attempt(target, form)?);
@@ -69,7 +80,7 @@ pub async fn exchange(
             request.was_sent.set(was_sent_before);
         }
         let is_stale = || is_reused && mishap == Mishap::Closed && fault.kind == Kind::Terminated;
-        let may_resend = mishap == Mishap::Unprocessed || (is_stale() && is_repeatable(target.upstream, request));
+        let may_resend = mishap == Mishap::Unprocessed || (is_stale() && is_harmless_twice(target.upstream, request));
         if !(may_resend && request.can_replay() && sendings < MAX_SENDINGS) {
             return Err(fault);
         }

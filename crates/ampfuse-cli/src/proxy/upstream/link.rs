@@ -1,6 +1,6 @@
 //! A connection that speaks HTTP, with the task that drives it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::stream::Stream;
 use crate::proxy::fault::Fault;
-use crate::proxy::message::{Form, LocalExecutor, MAX_BUFFER, MAX_FIELDS, MAX_HEAD, Upload};
+use crate::proxy::message::{Form, MAX_BUFFER, MAX_FIELDS, MAX_HEAD, Upload};
 use crate::state::Watched;
 
 /// An older connection takes no new call, so that a name which has moved is followed.
@@ -53,6 +53,20 @@ pub struct Multiplexed {
     /// How many calls at once the upstream allows.
     pub max_streams: Rc<Cell<usize>>,
     pub answers: Cell<u64>,
+    /// It has a stream that the upstream will not read and that hyper cannot reset, so it will not close by itself.
+    pub is_clogged: Cell<bool>,
+    tasks: Tasks,
+}
+
+/// Runs the tasks of one HTTP/2 connection, and remembers the first, which owns the socket.
+#[derive(Clone, Default)]
+struct Tasks(Rc<OnceCell<AbortHandle>>);
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        let task = spawn_local(task);
+        self.0.get_or_init(|| task.abort_handle());
+    }
 }
 
 pub struct Birth {
@@ -88,7 +102,8 @@ impl Link {
             let task = spawn_local(connection).abort_handle();
             return Ok(Self::Http1(Box::new(Single { sender, birth, form, task })));
         }
-        let (sender, mut connection) = http2::Builder::new(LocalExecutor)
+        let tasks = Tasks::default();
+        let (sender, mut connection) = http2::Builder::new(tasks.clone())
             .timer(TokioTimer::new())
             .keep_alive_interval(if is_for_grpc { GRPC_PING_AFTER } else { PING_AFTER })
             .keep_alive_timeout(PING_TIMEOUT)
@@ -105,7 +120,8 @@ impl Link {
             published.set(connection.current_max_send_streams());
             Pin::new(&mut connection).poll(cx)
         }));
-        Ok(Self::Http2(Rc::new(Multiplexed { sender, birth, max_streams, answers: Cell::new(0) })))
+        let (answers, is_clogged) = Default::default();
+        Ok(Self::Http2(Rc::new(Multiplexed { sender, birth, max_streams, answers, is_clogged, tasks })))
     }
 
     pub fn form(&self) -> Form {
@@ -129,5 +145,11 @@ impl Link {
 impl Drop for Single {
     fn drop(&mut self) {
         self.task.abort();
+    }
+}
+
+impl Drop for Multiplexed {
+    fn drop(&mut self) {
+        self.tasks.0.get().filter(|_| self.is_clogged.get()).into_iter().for_each(AbortHandle::abort);
     }
 }

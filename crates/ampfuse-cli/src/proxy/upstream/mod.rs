@@ -13,7 +13,7 @@ mod switch;
 mod tls;
 
 pub use self::dial::open_tunnel;
-pub use self::exchange::{exchange, offer_websocket};
+pub use self::exchange::{Reuse, exchange, offer_websocket};
 pub use self::origin::{Origin, Transport, Transports};
 pub use self::own::OwnAddresses;
 pub use self::pool::{Lease, Pools};

@@ -121,18 +121,38 @@ impl Lease {
         }
     }
 
-    /// Keeps the connection for as long as `upload` goes on moving over it.
-    pub fn end_after(mut self, upload: &Source, idle_timeout: Option<Duration>) {
-        if !matches!(self.link(), Link::Http1(single) if !single.sender.is_ready() && !single.sender.is_closed()) {
+    /// Keeps the connection for as long as `upload` goes on moving over it, with no pause of `patience`.
+    pub fn end_after(mut self, upload: &Source, patience: Duration) {
+        let is_sending = match self.link() {
+            Link::Http1(single) => !single.sender.is_ready() && !single.sender.is_closed(),
+            Link::Http2(_) => upload.is_held(),
+        };
+        if !is_sending {
             return;
         }
-        let (upload, limit, mut before) = (upload.clone(), idle_timeout.unwrap_or(Duration::MAX), None);
+        let (upload, mut before) = (upload.clone(), None);
         spawn_local(async move {
-            while let Link::Http1(single) = self.link()
-                && before.replace(upload.bytes_read()) != Some(upload.bytes_read())
-                && timeout(limit, single.sender.ready()).await.is_err()
-            {}
+            while before.replace(upload.bytes_read()) != Some(upload.bytes_read()) {
+                if timeout(patience, self.sent(&upload)).await.is_ok() {
+                    return;
+                }
+            }
+            if let Link::Http2(shared) = self.link() {
+                shared.is_clogged.set(true);
+                self.retire();
+            }
         });
+    }
+
+    async fn sent(&mut self, upload: &Source) {
+        match self.link() {
+            Link::Http1(single) => _ = single.sender.ready().await,
+            Link::Http2(_) => upload.released().await,
+        }
+    }
+
+    pub fn is_multiplexed(&self) -> bool {
+        matches!(self.link, Some(Link::Http2(_)))
     }
 
     /// The connection takes no new call.

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -16,6 +16,8 @@ pub struct Stream {
     inner: Inner,
     /// What an egress proxy's answer had behind it.
     unread: Bytes,
+    /// A write met a reset, which the kernel reports only once.
+    was_reset: bool,
 }
 
 enum Inner {
@@ -25,11 +27,11 @@ enum Inner {
 
 impl Stream {
     pub fn plain(stream: TcpStream, unread: Bytes) -> Self {
-        Self { inner: Inner::Plain(stream), unread }
+        Self { inner: Inner::Plain(stream), unread, was_reset: false }
     }
 
     pub fn secure(stream: TlsStream<TcpStream>) -> Self {
-        Self { inner: Inner::Secure(stream.into()), unread: Bytes::new() }
+        Self { inner: Inner::Secure(stream.into()), unread: Bytes::new(), was_reset: false }
     }
 
     pub fn into_end(self, unread: Bytes) -> End {
@@ -38,15 +40,18 @@ impl Stream {
             Inner::Secure(stream) => End::other(stream, unread),
         }
     }
-}
 
-/// An upstream may answer and close while we are still sending. hyper would report the failed write and lose that
-/// answer, so the write is let go. The read that follows finds either the answer or the same broken connection.
-fn unless_closed<T>(written: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
-    written.map(|result| match result {
-        Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => Ok(instead),
-        result => result,
-    })
+    /// An upstream may answer and close while we are still sending. hyper would report the failed write and lose that
+    /// answer, so the write is let go. The read that follows finds either the answer or the same broken connection.
+    fn unless_closed<T>(&mut self, written: io::Result<T>, instead: T) -> io::Result<T> {
+        match written {
+            Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                self.was_reset |= error.kind() == ErrorKind::ConnectionReset;
+                Ok(instead)
+            }
+            written => written,
+        }
+    }
 }
 
 impl AsyncRead for Stream {
@@ -57,14 +62,14 @@ impl AsyncRead for Stream {
             buf.put_slice(&self.unread.split_to(length));
             return Poll::Ready(Ok(()));
         }
-        match &mut self.inner {
+        let room = buf.remaining();
+        ready!(match &mut self.inner {
             Inner::Plain(stream) => Pin::new(stream).poll_read(cx, buf),
-            // Many servers close with no TLS alert. HTTP's own framing shows whether anything is missing.
-            Inner::Secure(stream) => Pin::new(stream).poll_read(cx, buf).map(|result| match result {
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
-                result => result,
-            }),
-        }
+            Inner::Secure(stream) => Pin::new(stream).poll_read(cx, buf),
+        })?;
+        // A plain end here would pass for the end of a body that has no length.
+        let is_cut_short = self.was_reset && buf.remaining() == room;
+        Poll::Ready(if is_cut_short { Err(ErrorKind::ConnectionReset.into()) } else { Ok(()) })
     }
 }
 
@@ -75,22 +80,22 @@ impl AsyncWrite for Stream {
             Inner::Plain(stream) => Pin::new(stream).poll_write(cx, buf),
             Inner::Secure(stream) => Pin::new(stream).poll_write(cx, buf),
         };
-        unless_closed(written, buf.len())
+        written.map(|written| self.unless_closed(written, buf.len()))
     }
 
     #[inline]
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.inner {
             Inner::Plain(_) => Poll::Ready(Ok(())),
-            Inner::Secure(stream) => unless_closed(Pin::new(stream).poll_flush(cx), ()),
+            Inner::Secure(stream) => Pin::new(stream).poll_flush(cx).map(|done| self.unless_closed(done, ())),
         }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match &mut self.inner {
-            Inner::Plain(_) => Poll::Ready(Ok(())),
+        if let Inner::Secure(stream) = &mut self.inner {
             // The alert is a courtesy, and not worth waiting for an upstream that has stopped reading.
-            Inner::Secure(stream) => Poll::Ready(Ok(drop(Pin::new(stream).poll_shutdown(cx)))),
+            let _ = Pin::new(stream).poll_shutdown(cx);
         }
+        Poll::Ready(Ok(()))
     }
 }

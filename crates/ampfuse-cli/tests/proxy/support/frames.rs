@@ -1,4 +1,4 @@
-//! An HTTP/2 upstream written frame by frame, for what no real server does on request.
+//! An HTTP/2 peer written frame by frame, for what no real one does on request.
 
 use std::io;
 
@@ -21,6 +21,22 @@ pub const REFUSED_STREAM: u32 = 7;
 
 pub struct Peer(Conn);
 
+struct Frame {
+    kind: u8,
+    flags: u8,
+    stream: u32,
+    payload: Vec<u8>,
+}
+
+/// A short field as an HPACK literal.
+fn field(name: &str, value: &str) -> Vec<u8> {
+    [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
+}
+
+fn length_of(body: &str) -> Vec<u8> {
+    field("content-length", &body.len().to_string())
+}
+
 impl Peer {
     pub fn accept(mut conn: Conn) -> io::Result<Self> {
         conn.until("SM\r\n\r\n")?;
@@ -33,9 +49,7 @@ impl Peer {
     pub fn request(&mut self) -> io::Result<(u32, Vec<u8>)> {
         let mut body = Vec::new();
         loop {
-            let head = self.0.bytes(9)?;
-            let payload = self.0.bytes(u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize)?;
-            let (kind, flags, stream) = (head[3], head[4], u32::from_be_bytes(head[5..].try_into().unwrap()));
+            let Frame { kind, flags, stream, payload } = self.frame()?;
             match kind {
                 SETTINGS if flags & ACK == 0 => self.send(SETTINGS, ACK, 0, &[])?,
                 PING if flags & ACK == 0 => self.send(PING, ACK, 0, &payload)?,
@@ -53,6 +67,31 @@ impl Peer {
         let (stream, body) = self.request()?;
         self.send(HEADERS, END_HEADERS, stream, &[STATUS_200])?;
         self.send(DATA, END_STREAM, stream, &body).map(|()| stream)
+    }
+
+    /// Sends the head of an answer to the first request without waiting for its body, and makes no room for that.
+    pub fn answer_early(&mut self) -> io::Result<()> {
+        while self.frame()?.kind != HEADERS {}
+        self.send(HEADERS, END_HEADERS, 1, &[STATUS_200])
+    }
+
+    /// Answers the next request with JSON and its length, and leaves the stream open.
+    pub fn answer_unended(&mut self, json: &str) -> io::Result<()> {
+        let (stream, _) = self.request()?;
+        let head = [vec![STATUS_200], field("content-type", "application/json"), length_of(json)].concat();
+        self.send(HEADERS, END_HEADERS, stream, &head)?;
+        self.send(DATA, 0, stream, json.as_bytes())
+    }
+
+    /// As a caller: posts a body and its length, and leaves the stream open.
+    pub fn post_unended(mut conn: Conn, path: &str, body: &str) -> io::Result<Self> {
+        conn.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
+        let mut peer = Self(conn);
+        peer.send(SETTINGS, 0, 0, &[])?;
+        let head = [(":method", "POST"), (":scheme", "http"), (":authority", "localhost"), (":path", path)];
+        let head = [head.map(|(name, value)| field(name, value)).concat(), length_of(body)].concat();
+        peer.send(HEADERS, END_HEADERS, 1, &head)?;
+        peer.send(DATA, 0, 1, body.as_bytes()).map(|()| peer)
     }
 
     pub fn echo_all(mut self) -> io::Result<()> {
@@ -73,6 +112,12 @@ impl Peer {
     /// Answers nothing more, not even a ping, and keeps the socket open.
     pub fn fall_silent(mut self) -> io::Result<()> {
         self.0.rest().map(drop)
+    }
+
+    fn frame(&mut self) -> io::Result<Frame> {
+        let head = self.0.bytes(9)?;
+        let payload = self.0.bytes(u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize)?;
+        Ok(Frame { kind: head[3], flags: head[4], stream: u32::from_be_bytes(head[5..].try_into().unwrap()), payload })
     }
 
     fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> io::Result<()> {

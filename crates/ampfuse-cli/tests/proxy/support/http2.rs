@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper::client::conn::http2::{self as client, SendRequest};
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -23,9 +23,16 @@ pub struct Caller {
 
 impl Caller {
     pub fn open(port: u16) -> Self {
+        Self::with_window(port, 2 << 20)
+    }
+
+    /// `window` is how many bytes of each answer it lets the sidecar send ahead of its reading.
+    pub fn with_window(port: u16, window: u32) -> Self {
         let runtime = runtime();
         let sender = runtime.block_on(async {
-            let (sender, connection) = handshake(TokioExecutor::new(), for_hyper(&Conn::open(port))).await.unwrap();
+            let mut builder = client::Builder::new(TokioExecutor::new());
+            let handshake = builder.initial_stream_window_size(window).handshake(for_hyper(&Conn::open(port)));
+            let (sender, connection) = handshake.await.unwrap();
             tokio::spawn(connection);
             sender
         });
@@ -38,7 +45,11 @@ impl Caller {
     }
 
     pub fn try_call(&self, request: http::request::Builder, body: impl Into<Bytes>) -> hyper::Result<Message> {
-        let (head, body) = self.begin(request, body)?.into_parts();
+        self.finish(self.begin(request, body)?)
+    }
+
+    pub fn finish(&self, answer: Response<Incoming>) -> hyper::Result<Message> {
+        let (head, body) = answer.into_parts();
         Ok(Message { status: head.status.as_u16(), ..self.wait(read(&head.headers, body))? })
     }
 
