@@ -19,6 +19,18 @@ type Listener = Box<dyn Fn(&Breaker, &Event) + Send + Sync>;
 /// Guard a closure with [`call`](Self::call) or a future with [`call_async`](Self::call_async), or take a
 /// [`Permit`] by hand. Guard each call once: where one breaker is nested inside itself, the outer guard takes the
 /// probe and the inner one is refused, so it never closes.
+///
+/// ```
+/// use ampfuse::{Breaker, Policy, State};
+///
+/// let breaker = Breaker::new("search", Policy::default());
+/// assert_eq!(breaker.call(|| "7".parse::<u8>()), Ok(7));
+///
+/// for _ in 0..10 {
+///     assert!(breaker.clone().call(|| "seven".parse::<u8>()).is_err());
+/// }
+/// assert_eq!(breaker.state(), State::Open);
+/// ```
 #[derive(Clone)]
 pub struct Breaker(Arc<Shared>);
 

@@ -6,6 +6,17 @@ use std::time::Duration;
 use std::{fmt, io, iter};
 
 /// Why a guarded call gave no value. The caller's own error keeps its type.
+///
+/// ```
+/// use ampfuse::{Breaker, Error, Policy, Reason, Trip};
+///
+/// let breaker = Breaker::new("search", Policy::builder().trip(Trip::consecutive(1)).build()?);
+/// let search = || breaker.call(|| Err::<(), _>("down")).unwrap_err();
+///
+/// assert_eq!(search(), Error::Failed("down"));
+/// assert_eq!(search().refusal().unwrap().reason(), Reason::Open);
+/// # Ok::<(), ampfuse::PolicyError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error<E> {
     /// The call was never made.
@@ -69,8 +80,10 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
 impl<E: std::error::Error> std::error::Error for Error<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
+            // It repeats the message, but once `E` is erased `Refusal::find` has no other way to the refusal.
+            Self::Refused(refusal) => Some(refusal),
+            Self::TimedOut(_) => None,
             Self::Failed(error) => error.source(),
-            _ => None,
         }
     }
 }
@@ -95,6 +108,12 @@ impl Reason {
             Self::Limit => "limit",
             Self::Ramp => "ramp",
         }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 
@@ -126,15 +145,13 @@ pub struct Refusal {
 impl Refusal {
     /// Looks for a refusal in `error` and its sources, for when a middleware or a box has hidden its type.
     ///
-    /// An [`Error`] still has its type: ask it with [`Error::refusal`].
-    ///
     /// ```
     /// use ampfuse::{Breaker, Policy, Refusal};
     ///
     /// let breaker = Breaker::new("search", Policy::default());
     /// breaker.force_open("maintenance", None);
     ///
-    /// let error = breaker.call(|| "7".parse::<u8>()).unwrap_err().boxed();
+    /// let error: Box<dyn std::error::Error> = breaker.call(|| "7".parse::<u8>()).unwrap_err().into();
     /// assert_eq!(Refusal::find(&*error).unwrap().breaker(), "search");
     /// ```
     pub fn find<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {

@@ -98,6 +98,12 @@ impl Rule {
     }
 }
 
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
 /// Why a breaker tripped. It displays as one sentence: what was observed, the threshold, and the commonest cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

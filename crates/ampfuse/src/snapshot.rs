@@ -47,6 +47,16 @@ pub struct Force {
 }
 
 /// A breaker at one moment, from [`Breaker::snapshot`](crate::Breaker::snapshot).
+///
+/// ```
+/// use ampfuse::{Breaker, Policy, State};
+///
+/// let breaker = Breaker::new("search", Policy::default());
+/// let _ = breaker.call(|| Err::<(), _>("down"));
+///
+/// let seen = breaker.snapshot();
+/// assert_eq!((seen.state, seen.calls.failure, seen.refused.total()), (State::Closed, 1, 0));
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Snapshot {
@@ -114,6 +124,12 @@ impl Scope {
             Self::Node => "node",
             Self::Fleet => "fleet",
         }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 

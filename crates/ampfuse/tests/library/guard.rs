@@ -106,3 +106,13 @@ async fn a_breaker_that_only_observes_cancels_nothing() {
     let breaker = Breaker::new("u", fragile_policy().mode(Mode::Observe).build().unwrap());
     assert_eq!(breaker.call_async(tokio::time::sleep(TIMEOUT * 2).map(Ok::<_, ()>)).await, Ok(()));
 }
+
+#[test]
+fn a_refusal_is_found_after_its_error_has_lost_its_type() {
+    let breaker = Breaker::new("u", ampfuse::Policy::default());
+    let parse = || -> Result<u8, Box<dyn std::error::Error>> { Ok(breaker.call(|| "x".parse::<u8>())?) };
+    assert_eq!(Refusal::find(&*parse().unwrap_err()), None);
+
+    breaker.force_open("maintenance", None);
+    assert_eq!(Refusal::find(&*parse().unwrap_err()).unwrap().reason().to_string(), "open");
+}

@@ -5,6 +5,7 @@ mod guard;
 mod layer;
 mod locking;
 mod registry;
+mod traits;
 
 use std::time::Duration;
 
