@@ -95,12 +95,14 @@ impl GrpcClassifier {
     }
 
     /// The `grpc-status` among these headers or trailers. One that is not a number is `UNKNOWN`.
+    #[doc(hidden)]
     pub fn code(fields: &HeaderMap) -> Option<u16> {
         let value = fields.get("grpc-status")?;
         Some(value.to_str().ok().and_then(|text| text.parse().ok()).unwrap_or(2))
     }
 
     /// The time that a caller allows in its request's `grpc-timeout`, if that is well formed.
+    #[doc(hidden)]
     pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
         let text = headers.get("grpc-timeout")?.to_str().ok()?;
         let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;

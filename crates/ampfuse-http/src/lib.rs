@@ -1,7 +1,7 @@
 //! HTTP and gRPC for the [`ampfuse`] circuit breaker.
 //!
 //! With no features it only says what HTTP means to a breaker: which answers are failures ([`HttpClassifier`],
-//! [`GrpcClassifier`]), and which requests may be sent again ([`Repeatable`], [`retry_after`]).
+//! [`GrpcClassifier`]), and which requests may be sent again ([`Repeatable`]).
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -33,4 +33,6 @@ pub mod tower;
 pub use classify::{GrpcClassifier, HttpClassifier};
 #[cfg(feature = "client")]
 pub use client::{BuildError, Client, ClientBuilder, Envelope, Failure, Request, ResponseType};
+#[doc(no_inline)]
+pub use http::Method;
 pub use repeat::{Repeatable, retry_after};

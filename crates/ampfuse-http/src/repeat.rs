@@ -7,6 +7,14 @@ use http::{HeaderMap, Method, header};
 /// The requests that may be sent again after the upstream may have acted on them.
 ///
 /// By default they are those with an idempotent method (RFC 9110, 9.2.2) or an `Idempotency-Key` header.
+///
+/// ```
+/// use ampfuse_http::{Method, Repeatable};
+///
+/// let headers = http::HeaderMap::new();
+/// assert!(!Repeatable::default().allows(&Method::POST, &headers));
+/// assert!(Repeatable::methods([Method::GET, Method::POST]).allows(&Method::POST, &headers));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Repeatable {
@@ -27,6 +35,7 @@ impl Repeatable {
 }
 
 /// The wait that an answer's `Retry-After` asks for, whether it is in seconds or a date.
+#[doc(hidden)]
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {

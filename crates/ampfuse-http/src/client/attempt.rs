@@ -1,22 +1,15 @@
 //! One exchange with the upstream: what it gave, and what that says.
 
-use std::cell::Cell;
-
 use ampfuse::{Outcome, Permit, Verdict};
 use bytes::{Bytes, BytesMut};
 use http::StatusCode;
-use reqwest::{Response, Url, redirect};
+use reqwest::{Response, Url};
 
+use super::connections::{Connections, Unanswered};
 use super::{Envelope, Request};
 use crate::{HttpClassifier, blame};
 
 const MAX_BODY_MIB: usize = 16;
-
-tokio::task_local! {
-    /// reqwest reports a failed dial in the same way whether or not a redirect led to it, but after a redirect the
-    /// request has been acted on.
-    static WAS_REDIRECTED: Cell<bool>;
-}
 
 /// How an attempt ended.
 pub(crate) struct Attempt {
@@ -44,23 +37,33 @@ impl From<Envelope> for Attempt {
 
 #[derive(Debug)]
 pub(super) struct Transport {
-    http: reqwest::Client,
+    connections: Connections,
     classifier: HttpClassifier,
 }
 
 impl Transport {
-    pub fn new(http: reqwest::ClientBuilder) -> reqwest::Result<Self> {
-        let follow = redirect::Policy::custom(|redirect| {
-            _ = WAS_REDIRECTED.try_with(|flag| flag.set(true));
-            redirect::Policy::default().redirect(redirect)
-        });
-        let classifier = HttpClassifier::default().failures([500..=999]).ignored([]);
-        Ok(Self { http: http.redirect(follow).build()?, classifier })
+    pub fn new(connections: Connections) -> Self {
+        Self { connections, classifier: HttpClassifier::default().failures([500..=999]).ignored([]) }
     }
 
     /// Sends the request and reads the whole answer within the permit's timeout, then votes.
-    pub async fn attempt(&self, mut permit: Permit<'_>, request: &Request, url: &Url) -> Attempt {
-        let exchange = WAS_REDIRECTED.scope(Cell::new(false), self.exchange(request, url));
+    pub async fn attempt(&self, mut permit: Permit<'_>, request: &Request, url: &Url, is_safe: bool) -> Attempt {
+        let is_probe = permit.is_probe();
+        let exchange = async {
+            // What is left in the pool says nothing of the upstream as it is now.
+            let sent = if is_probe {
+                self.connections.send_afresh(request, url).await
+            } else {
+                self.connections.send(request, url, is_safe).await
+            };
+            match sent {
+                Ok(response) => self.read(response).await,
+                Err(failure) => {
+                    let verdict = blame::judge(&failure.error);
+                    (unanswered(failure), verdict)
+                }
+            }
+        };
         let (attempt, verdict) = match permit.timeout() {
             None => exchange.await,
             Some(limit) => tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| {
@@ -70,21 +73,6 @@ impl Transport {
         };
         permit.record(verdict);
         attempt
-    }
-
-    async fn exchange(&self, request: &Request, url: &Url) -> (Attempt, Verdict) {
-        let mut outgoing = self.http.request(request.method().clone(), url.clone()).headers(request.headers().clone());
-        // Many servers refuse a POST that does not state its length, even when that is zero.
-        if request.body().is_empty() && matches!(request.method().as_str(), "POST" | "PUT" | "PATCH") {
-            outgoing = outgoing.headers([(http::header::CONTENT_LENGTH, 0.into())].into_iter().collect());
-        }
-        match outgoing.body(request.body().clone()).send().await {
-            Ok(response) => self.read(response).await,
-            Err(error) => {
-                let verdict = blame::judge(&error);
-                (unanswered(error), verdict)
-            }
-        }
     }
 
     async fn read(&self, mut response: Response) -> (Attempt, Verdict) {
@@ -101,7 +89,10 @@ impl Transport {
                 Envelope::failed(StatusCode::BAD_GATEWAY, format!("The response body is over {MAX_BODY_MIB} MiB"))
                     .into()
             }
-            Err(error) => return (unanswered(error), Outcome::Failure.because("a body that broke off")),
+            Err(error) => {
+                let attempt = unanswered(Unanswered { error, was_acted_on: true });
+                return (attempt, Outcome::Failure.because("a body that broke off"));
+            }
         };
         (attempt, verdict)
     }
@@ -123,15 +114,14 @@ async fn read_body(response: &mut Response) -> reqwest::Result<Option<Bytes>> {
     Ok(Some(body.freeze()))
 }
 
-fn unanswered(error: reqwest::Error) -> Attempt {
+fn unanswered(Unanswered { error, was_acted_on }: Unanswered) -> Attempt {
     let error = error.without_url();
-    let was_redirected = WAS_REDIRECTED.with(Cell::get);
-    let (what, ending) = if error.is_redirect() || (error.is_builder() && was_redirected) {
+    let (what, ending) = if error.is_redirect() || (error.is_builder() && was_acted_on) {
         ("Cannot follow a redirect", Ending::Final)
     } else if error.is_builder() {
         ("Cannot send the request", Ending::Final)
     } else if error.is_connect() {
-        ("Cannot connect", if was_redirected { Ending::Unanswered } else { Ending::Unsent })
+        ("Cannot connect", if was_acted_on { Ending::Unanswered } else { Ending::Unsent })
     } else {
         ("The connection failed", Ending::Unanswered)
     };

@@ -11,12 +11,25 @@ use ampfuse::{
 use serde::Serialize;
 use tokio::sync::Notify;
 
+use super::connections::Connections;
 use super::{Client, Fallback, Request, Shared, Transport, is_enforcing};
 use crate::Repeatable;
 
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 /// Builds a [`Client`]. Every setting has a default.
+///
+/// ```
+/// use std::time::Duration;
+/// use ampfuse_http::Client;
+///
+/// let client = Client::builder("prices").timeout_interval(Duration::from_secs(2)).build()?;
+/// assert_eq!(client.breaker().snapshot().timeout, Some(Duration::from_secs(2)));
+///
+/// let error = Client::builder("prices").max_failures(0).build().unwrap_err();
+/// assert!(error.to_string().starts_with("max_failures: "));
+/// # Ok::<(), ampfuse_http::BuildError>(())
+/// ```
 #[must_use]
 pub struct ClientBuilder {
     breaker: BreakerBuilder,
@@ -30,7 +43,7 @@ pub struct ClientBuilder {
     repeatable: Repeatable,
     fallback: Option<Fallback>,
     fallback_on_error: bool,
-    http: reqwest::ClientBuilder,
+    http: [reqwest::ClientBuilder; 2],
     #[cfg(feature = "redis")]
     pub(super) sharing: super::sharing::Sharing,
 }
@@ -49,7 +62,7 @@ impl ClientBuilder {
             repeatable: Repeatable::default(),
             fallback: None,
             fallback_on_error: false,
-            http: reqwest::Client::builder().user_agent(concat!("ampfuse/", env!("CARGO_PKG_VERSION"))),
+            http: Connections::builders(),
             #[cfg(feature = "redis")]
             sharing: Default::default(),
         }
@@ -92,7 +105,7 @@ impl ClientBuilder {
 
     /// The requests that may be sent again. Defaults to idempotent methods, and any with an `Idempotency-Key`.
     ///
-    /// A request that found no connection is always retried, since nothing of it was sent.
+    /// One with a body over 1 MiB is not. One that found no connection always is, since nothing of it was sent.
     pub fn repeatable(self, repeatable: Repeatable) -> Self {
         Self { repeatable, ..self }
     }
@@ -133,10 +146,17 @@ impl ClientBuilder {
         Self { breaker: self.breaker.clock(clock), ..self }
     }
 
-    /// Makes its connections with `http`, for a private CA, a proxy or default headers. Its redirect policy is replaced.
+    /// Changes how reqwest is set up, for a private CA, a proxy or default headers. A redirect policy has no effect.
+    ///
+    /// `adjust` runs twice: for the pooled connections, and for those that are dialled afresh.
+    ///
+    /// ```
+    /// let client = ampfuse_http::Client::builder("prices").reqwest(|http| http.user_agent("shop/2")).build();
+    /// assert!(client.is_ok());
+    /// ```
     #[cfg(feature = "reqwest-0_13")]
-    pub fn reqwest(self, http: reqwest::ClientBuilder) -> Self {
-        Self { http, ..self }
+    pub fn reqwest(self, adjust: impl FnMut(reqwest::ClientBuilder) -> reqwest::ClientBuilder) -> Self {
+        Self { http: self.http.map(adjust), ..self }
     }
 
     /// Makes the client. It needs no runtime until it sends a request.
@@ -170,7 +190,7 @@ impl ClientBuilder {
         let breaker = self.breaker.policy(policy).on_event(announce_opening(opened.clone())).build();
         Ok(Shared {
             retrier: self.retry.build().map_err(Problem::Settings)?,
-            transport: Transport::new(self.http).map_err(Problem::Transport)?,
+            transport: Transport::new(Connections::new(self.http).map_err(Problem::Transport)?),
             #[cfg(feature = "redis")]
             _fleet: self.sharing.join()?.inspect(|fleet| fleet.share(&breaker)),
             breaker,

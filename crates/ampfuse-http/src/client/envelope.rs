@@ -22,6 +22,22 @@ use serde_json::value::RawValue;
 ///
 /// `data` is a JSON body just as it came, so large integers are intact. Any other body is its [`text`](Self::text) as
 /// a string, and an empty one leaves `data` out.
+///
+/// ```
+/// use ampfuse_http::{Client, ResponseType};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let client = Client::builder("prices").fallback(|_request| [40, 45]).build()?;
+/// client.breaker().force_open("maintenance", None);
+///
+/// let prices = client.get("http://localhost/prices").await;
+/// assert_eq!(prices.response_type(), ResponseType::Fallback);
+/// assert_eq!(prices.json::<Vec<u32>>()?, [40, 45]);
+///
+/// let nothing = client.get("prices").await;
+/// assert_eq!(nothing.error().unwrap().code, 400);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "it may be an error"]
 pub struct Envelope {

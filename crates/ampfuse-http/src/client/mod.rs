@@ -2,6 +2,7 @@
 
 mod attempt;
 mod builder;
+mod connections;
 mod envelope;
 mod request;
 #[cfg(feature = "redis")]
@@ -22,13 +23,16 @@ pub use self::envelope::{Envelope, Failure, ResponseType};
 pub use self::request::Request;
 use crate::{Repeatable, retry_after};
 
+/// A request with a longer body is not sent twice.
+const MAX_REPLAYED_BYTES: usize = 1 << 20;
+
 type Fallback = Box<dyn Fn(&Request) -> serde_json::Result<Vec<u8>> + Send + Sync>;
 
 /// An HTTP client for one upstream, with a breaker, retries and a fallback. Clones are cheap, and share all three.
 ///
 /// Failures are connection errors, timeouts and statuses from 500. Each attempt asks the breaker and is one outcome.
-/// It follows up to 10 redirects, reads bodies of up to 16 MiB, and obeys the proxy variables. It needs a tokio
-/// runtime.
+/// It follows up to 10 redirects, reads bodies of up to 16 MiB, replays bodies of up to 1 MiB, and obeys the proxy
+/// variables. It needs a tokio runtime.
 ///
 /// ```
 /// use ampfuse_http::Client;
@@ -76,6 +80,10 @@ impl Client {
     }
 
     /// Sends a request, and retries it where that is safe. Dropping the future cancels it and its retries.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime that has its I/O and its timer. The `blocking` feature's client needs none.
     pub async fn send(&self, request: impl Into<Request>) -> Envelope {
         let request = request.into();
         self.fall_back(&request, self.last_attempt(&request).await)
@@ -94,11 +102,13 @@ impl Client {
             Err(refusal) => return Envelope::refused(refusal).into(),
         };
         let mut retries = retrier.begin();
+        let is_safe =
+            repeatable.allows(request.method(), request.headers()) && request.body().len() <= MAX_REPLAYED_BYTES;
         loop {
-            let attempt = transport.attempt(permit, request, &url).await;
+            let attempt = transport.attempt(permit, request, &url, is_safe).await;
             let may_repeat = match attempt.ending {
                 Ending::Final => false,
-                Ending::FailedStatus | Ending::Unanswered => repeatable.allows(request.method(), request.headers()),
+                Ending::FailedStatus | Ending::Unanswered => is_safe,
                 Ending::Unsent => true,
             };
             if !may_repeat || (breaker.state() == State::Open && is_enforcing(breaker)) {

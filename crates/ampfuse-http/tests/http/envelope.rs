@@ -223,6 +223,6 @@ async fn certificates_are_verified_and_a_private_ca_can_be_trusted() {
     assert!(failure(&refused).1.contains("certificate"), "{refused}");
 
     let ca = reqwest::Certificate::from_pem(&std::fs::read(&pki.ca).unwrap()).unwrap();
-    let client = single_shot().reqwest(reqwest::Client::builder().tls_certs_only([ca])).build().unwrap();
+    let client = single_shot().reqwest(|http| http.tls_certs_only([ca.clone()])).build().unwrap();
     assert_eq!(client.get(origin.https_url()).await.text(), "ok");
 }

@@ -5,6 +5,7 @@ mod envelope;
 mod grpc;
 mod headers;
 mod middleware;
+mod pool;
 mod recovery;
 mod retries;
 mod settings;

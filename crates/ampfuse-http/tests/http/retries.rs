@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use ampfuse::{Mode, State};
-use ampfuse_http::{ClientBuilder, Repeatable, Request, ResponseType};
+use ampfuse_http::{ClientBuilder, Method, Repeatable, Request, ResponseType};
 use ampfuse_testkit::{Origin, PATIENCE, Reply};
-use http::Method;
 use tokio::time::timeout;
 
 use crate::{AGE, calls, dead_url, failure, single_shot, until};
@@ -29,10 +28,19 @@ async fn n_intervals_allow_n_retries_and_the_last_status_is_the_code() {
 async fn a_body_is_replayed_byte_for_byte() {
     let origin = Origin::start(Reply::ok());
     origin.queue([Reply::reset(), Reply::status(500)]);
-    let body: Vec<u8> = (0..=255).cycle().take(2 << 20).collect();
+    let body: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     let request = Request::new(Method::PUT, origin.url()).with_body(body.clone());
     assert_eq!(retrying(5).build().unwrap().send(request).await.response_type(), ResponseType::Success);
     assert_eq!(origin.requests().iter().filter(|seen| seen.body == body).count(), 3);
+}
+
+#[tokio::test]
+async fn a_body_over_1_mib_is_retried_only_while_none_of_it_was_sent() {
+    let (origin, client) = (Origin::start(Reply::status(500)), retrying(2).build().unwrap());
+    let put = |url| Request::new(Method::PUT, url).with_body(vec![0; (1 << 20) + 1]);
+    assert_eq!((failure(&client.send(put(origin.url())).await).0, origin.hits()), (500, 1));
+    assert_eq!(failure(&client.send(put(dead_url())).await).0, 502);
+    assert_eq!(calls(client.breaker()), [0, 4, 0, 0]);
 }
 
 #[tokio::test]
