@@ -80,7 +80,7 @@ impl Check {
     fn run(self) -> anyhow::Result<()> {
         let loaded = self.input.read()?;
         if self.json {
-            print(&format!("{:#}\n", config::to_json(&loaded.config)))?;
+            print(&config::to_json_text(&loaded.config))?;
             // Beside the JSON, which must stay a valid file.
             return Ok(chance::print(&self.chance, &loaded.config, &mut std::io::stderr())?);
         }

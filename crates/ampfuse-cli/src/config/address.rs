@@ -8,7 +8,7 @@ use super::canonical_host;
 
 pub const MASK: &str = "***";
 /// A query parameter with one of these in its name is taken for a credential.
-const SECRET_WORDS: [&str; 6] = ["auth", "key", "pass", "secret", "sig", "token"];
+const SECRET_WORDS: [&str; 10] = ["auth", "code", "cred", "jwt", "key", "pass", "pwd", "secret", "sig", "token"];
 
 /// An IP address and a port, or `localhost` and a port. No other name is taken, since that would need DNS.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {

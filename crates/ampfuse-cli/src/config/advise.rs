@@ -2,15 +2,20 @@
 
 use std::net::SocketAddr;
 
-use super::address::{is_loopback, leads_to};
+use super::address::{MASK, is_loopback, leads_to};
 use super::document::Document;
 use super::verify::listeners;
 use super::{Config, Settings, Tls, TlsTunnel, Trouble, Unlisted, Upstream, duration};
+
+const MASKED: &str = "has ***, which `check --json` prints in place of a secret; `convert` prints a file to run";
 
 pub fn advise(config: &Config, document: &Document<'_>) {
     if config.unlisted != Unlisted::Deny && !is_loopback(config.listen) {
         let message = format_args!("anyone who can reach {} can use it as a proxy to any host", config.listen);
         document.warn("unlisted", message);
+    }
+    if config.admin_token.as_ref().is_some_and(|token| token.0 == MASK) {
+        document.warn("admin_token", MASKED);
     }
     policy_advice(&config.defaults, "defaults", document);
     let listeners = listeners(config);
@@ -32,6 +37,9 @@ fn address_advice(name: &str, upstream: &Upstream, listeners: &[(String, SocketA
     };
     if let Some((listener, _)) = listeners.iter().find(|(_, address)| leads_to(url, *address)) {
         document.warn(&key(".url"), format_args!("points at our own listener ({listener}), so calls will be denied"));
+    }
+    if url.username() == MASK || url.query_pairs().any(|(_, value)| value == MASK) {
+        document.warn(&key(".url"), MASKED);
     }
     if url.scheme() == "http" && upstream.settings.tls != Tls::default() && document.has(&key(".tls")) {
         document.warn(&key(".tls"), "has no effect, since the url is not https");

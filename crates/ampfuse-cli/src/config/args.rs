@@ -47,22 +47,23 @@ pub enum AdminAddress {
 
 impl AdminAddress {
     fn parse(text: &str) -> Result<Self, String> {
-        if matches!(text, "off" | "false") { Ok(Self::Off) } else { parse_address(text).map(Self::At) }
+        let is_off = ["off", "false"].iter().any(|word| text.eq_ignore_ascii_case(word));
+        if is_off { Ok(Self::Off) } else { parse_address(text).map(Self::At) }
     }
 }
 
 impl Source {
     /// Fills in what no flag gave from the `AMPFUSE_*` variables.
-    pub fn with_variables(&self) -> anyhow::Result<Self> {
+    pub(super) fn with_variables(&self) -> Self {
         let path = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let listed = process_environment("AMPFUSE_SUBGRAPH").unwrap_or_default();
         let listed = listed.split([',', ' ', '\n']).map(str::trim).filter(|pair| !pair.is_empty()).map(str::to_owned);
-        Ok(Self {
+        Self {
             config: self.config.clone().or_else(|| path("AMPFUSE_CONFIG")),
             graph: self.graph.clone().or_else(|| path("AMPFUSE_GRAPH")),
             // Of two URLs for one name the later wins.
             subgraphs: listed.chain(self.subgraphs.iter().cloned()).collect(),
-        })
+        }
     }
 
     /// The file that is named, or else a default one in the working folder, or else beside the binary.

@@ -1,4 +1,6 @@
 //! Any input is read or refused, and whatever is read can be written back with the same meaning.
+//!
+//! The seed is fixed. To search further, set `PROPTEST_CASES` and `PROPTEST_RNG_SEED`.
 
 use std::path::Path;
 
@@ -15,7 +17,7 @@ const ROUTER: &str = include_str!("../../tests/files/fixtures/router.yaml");
 const GRAPH: &str = include_str!("../../tests/files/fixtures/graph.yaml");
 const EXECUTION: &str = include_str!("../../tests/files/fixtures/execution.json");
 const ODD_WORDS: &str = "0 1 -1 0.5 1e999 4294967296 nan off true null ~ '' [] {} [[1]] {a:} 1ns 2562047h 1.5s \
-    ${SET} ${UNSET} ${UNSET:-7} $${ $SET ${ &a *a <<: !tag !!str | > ? --- \" , : # \u{feff} \u{85} \u{e9} \t \r \n";
+    ${SET} ${UNSET} ${UNSET:-7} ${UNSET:-} $${ $SET ${ &a *a <<: !tag !!str | > ? --- \" , : # \u{feff} \u{85} \u{e9} \t \r \n";
 
 fn environment(name: &str) -> Option<String> {
     (name == "SET").then(|| "3".into())
@@ -30,7 +32,7 @@ fn mutated(sample: &'static str) -> impl Strategy<Value = String> {
     let words: Vec<_> = sample.split_inclusive([' ', '\n', ',', '[', ']', '{', '}']).collect();
     let word =
         prop_oneof![4 => select(ODD_WORDS.split(' ').collect::<Vec<_>>()), 1 => select(words.clone()), 1 => Just("")];
-    prop::collection::vec((any::<Index>(), word, any::<bool>()), 0..3).prop_map(move |edits| {
+    prop::collection::vec((any::<Index>(), word, any::<bool>()), 1..4).prop_map(move |edits| {
         let mut words: Vec<_> = words.iter().map(ToString::to_string).collect();
         for (index, new, keep) in edits {
             let old = index.get_mut(&mut words);
@@ -48,8 +50,8 @@ fn survives(text: &str, source: &Source) {
             let yaml = to_yaml(&config, &Comments::default());
             let again = read_with(&yaml, &Source::default()).unwrap_or_else(|error| panic!("{error}\n{yaml}")).config;
             assert_eq!(Config { verbose: config.verbose, known_flags: config.known_flags.clone(), ..again }, config);
-            let json = to_json(&config);
-            assert_eq!(to_json(&read_with(&json.to_string(), &Source::default()).unwrap().config), json);
+            let json = to_json_text(&config);
+            assert_eq!(to_json_text(&read_with(&json, &Source::default()).unwrap().config), json);
         }
     }
 }
@@ -96,7 +98,9 @@ proptest! {
         config.upstreams.insert(name.repeat(2000 / name.len()), Upstream::new(&name, Settings::default()));
         let keys = ["", "timeout"].map(|key| ((name.clone(), key.to_owned()), comment.clone())).into();
         let yaml = to_yaml(&config, &Comments { header: comment, keys });
-        prop_assert_eq!(read_with(&yaml, &Source::default()).unwrap().config, config);
+        prop_assert_eq!(&read_with(&yaml, &Source::default()).unwrap().config, &config);
+        let again = read_with(&to_json_text(&config), &Source::default()).unwrap().config;
+        prop_assert!(again.upstreams.keys().eq(config.upstreams.keys()));
     }
 
     #[test]

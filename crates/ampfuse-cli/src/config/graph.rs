@@ -8,7 +8,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::address::parse_http_url;
-use super::document::{self, Dialect, Document, MAX_FILE_MIB, typed, unreadable};
+use super::document::{self, At, Dialect, Document, MAX_FILE_MIB, typed, unreadable};
 use super::{Config, Upstream};
 use crate::BadInput;
 
@@ -81,10 +81,29 @@ impl TryFrom<String> for RoutingUrl {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match text.trim().split_once(':') {
-            None if text.trim().is_empty() => Ok(Self(None)),
-            Some((scheme, _)) if GRPC_SCHEMES.contains(&scheme) => Ok(Self(None)),
-            _ => parse_http_url(text.trim()).map(|url| Self(Some(url))),
+        parse_routing_url(text.trim()).map(Self)
+    }
+}
+
+/// `None` for a subgraph that the router does not call over HTTP.
+pub fn parse_routing_url(text: &str) -> Result<Option<Url>, String> {
+    let is_grpc = text.split_once(':').is_some_and(|(scheme, _)| GRPC_SCHEMES.contains(&scheme));
+    if text.is_empty() || is_grpc { Ok(None) } else { parse_http_url(text).map(Some) }
+}
+
+/// Lets `convert` write a subgraph's URL with its variables, which may hold secrets.
+pub fn keep_spelling(name: &str, url: &At<'_>, config: &Document<'_>) {
+    url.spelling().into_iter().for_each(|spelling| config.spell(&format!("upstreams.{name}.url"), spelling));
+}
+
+fn keep_spellings(root: &At<'_>, config: &Document<'_>) {
+    fn list<'a>(map: &At<'a>, key: &'static str) -> Vec<At<'a>> {
+        map.fields().get(key).iter().flat_map(At::items).collect()
+    }
+    let features = list(root, "feature_flags").into_iter().flat_map(|flag| list(&flag, "feature_graphs"));
+    for mut subgraph in list(root, "subgraphs").into_iter().chain(features).map(|at| at.fields()) {
+        if let Some((name, url)) = subgraph.read("name", At::text).zip(subgraph.get("routing_url")) {
+            keep_spelling(name.trim(), &url, config);
         }
     }
 }
@@ -168,7 +187,7 @@ fn parse(path: &Path, config: &Document<'_>) -> Result<File, BadInput> {
     let mut document = Document::parse(path, &text, config.environment)?;
     document.dialect = Dialect::Cosmo;
     let root = document.root();
-    let file = typed(&root, &root.entries());
+    let file = typed(&root, &root.entries()).inspect(|_| keep_spellings(&root, config));
     document.finish()?;
     file.ok_or_else(|| unreadable(path, "it is not a graph"))
 }

@@ -37,16 +37,22 @@ impl FromStr for HostPattern {
         };
         // Callers send international names as punycode, which is what this gives.
         let name = match url::Host::parse(name).map_err(|_| bad())? {
-            url::Host::Domain(name) => name,
+            url::Host::Domain(name) if name.bytes().all(is_in_names) => name,
+            url::Host::Domain(_) => return Err(bad()),
             _ if subdomains => return Err(bad()),
             _ => name.to_owned(),
         };
         let name = canonical_host(&name).into_owned();
-        if name.contains('*') || name.split('.').any(str::is_empty) {
+        if name.split('.').any(str::is_empty) {
             return Err(bad());
         }
         Ok(Self { subdomains, name, port })
     }
+}
+
+/// URLs allow more, such as the comma of `a.example,b.example`, but no resolver does.
+fn is_in_names(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
 }
 
 impl fmt::Display for HostPattern {

@@ -31,7 +31,7 @@ use self::graph::Graph;
 pub use self::host::{HostPattern, HostTable, canonical_host};
 pub use self::kind::Kind;
 pub use self::model::*;
-pub use self::render::{Comments, effective, flow, to_json, to_yaml};
+pub use self::render::{Comments, effective, flow, to_json, to_json_text, to_yaml};
 pub use self::schema::schema;
 use self::spelling::{Spelling, Spellings};
 use crate::BadInput;
@@ -73,7 +73,7 @@ pub fn reload(source: &Source, overrides: &Overrides) -> anyhow::Result<Loaded> 
 
 /// As [`load`], but a file that leaves nothing to serve is only worth a warning.
 pub fn inspect(source: &Source, overrides: &Overrides) -> anyhow::Result<Loaded> {
-    let source = source.with_variables()?;
+    let source = source.with_variables();
     let file = source.file();
     let text = file.as_deref().map(|file| read_text(file).map_err(|cause| unreadable(file, cause))).transpose()?;
     let (text, overrides) = (text.unwrap_or_default(), overrides.with_variables()?);
@@ -156,8 +156,10 @@ fn translate(kind: Kind, document: &Document<'_>, source: &Source, overrides: &O
     let mut config = draft.overridden(overrides, document)?;
 
     let given = graph::given_urls(&source.subgraphs)?;
-    let graph_file = source.graph.clone().or_else(|| router.as_ref()?.graph_file());
-    let graph = graph_file.map(|file| Graph::read(&file, document)).transpose()?.unwrap_or_default();
+    let graph = match &source.graph {
+        Some(file) => Graph::read(file, document)?,
+        None => router.as_ref().and_then(cosmo::Router::graph).unwrap_or_default(),
+    };
     match router {
         Some(router) => router.translate(&graph, &given, &mut config),
         None => graph.add_upstreams(&given, &mut config),

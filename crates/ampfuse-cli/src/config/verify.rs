@@ -76,6 +76,7 @@ fn targets(config: &Config, document: &Document<'_>) {
     let check = |key: &str, other: &str| match config.upstreams.get(other) {
         Some(upstream) if upstream.url.is_some() => {}
         Some(_) => document.error(key, format_args!("{other:?} has no url to send requests to")),
+        None if document.is_hopeless() => {}
         None => {
             let meant = likely(other, config.upstreams.keys().take(1000).map(String::as_str));
             let hint = meant.map(|meant| format!("; did you mean {meant:?}?")).unwrap_or_default();

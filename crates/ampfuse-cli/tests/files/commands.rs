@@ -20,9 +20,17 @@ fn check_shows_each_address_breaker_and_policy_but_no_secret() {
 
 #[test]
 fn the_json_of_check_is_a_native_file_that_means_the_same() {
-    for launch in [check(EVERY_KEY), check(sidebreaker::FILE), cosmo::library(&["check", "--json"])] {
+    let unprintable = check(upstream(r#"fallback: {body: "\x7f\x9b"}"#));
+    for launch in [check(EVERY_KEY), check(sidebreaker::FILE), unprintable, cosmo::library(&["check", "--json"])] {
         assert_eq!(check(launch.exits(0).stdout).json(), launch.json());
     }
+}
+
+#[test]
+fn a_masked_file_says_that_it_has_lost_its_secrets() {
+    let masked = check("admin_token: hunter2\nupstreams: {u: {url: 'http://u.example/?code=hunter2'}}").exits(0).stdout;
+    assert!(!masked.contains("hunter2"), "{masked}");
+    check(masked).warns(&["admin_token: has ***", "upstreams.u.url: has ***"]);
 }
 
 #[test]
@@ -59,6 +67,30 @@ upstreams: {u: {url: "https://u.example/${SECRET}", fallback: {headers: {X-Key: 
         assert_eq!(with_secrets(check(converted)).json(), with_secrets(check(file)).json());
     }
     assert_has(&convert(native).env("SECRET", "x").exits(0).stdout, &["${WAIT:-60000ms}0.5s"]);
+}
+
+#[test]
+fn convert_keeps_a_variable_that_is_empty_or_at_the_default_today() {
+    let keys = "timeout: ${WAIT:-60s}, proxy: ${PROXY:-}, half_open: {probes: ${PROBES:-1}}";
+    let file = upstream(keys) + "admin_token: ${WORD:-}\nmetrics: {listen: ${SCRAPE:-}}";
+    let converted = convert(&file).exits(0).stdout;
+    let elsewhere = |file: &str| {
+        let launch = check(file).env("WAIT", "2s").env("PROXY", "http://p.example").env("PROBES", "4");
+        launch.env("WORD", "hunter2").env("SCRAPE", "127.0.0.1:9130").json()
+    };
+    assert_eq!(check(&converted).json(), check(&file).json());
+    assert_eq!(elsewhere(&converted), elsewhere(&file));
+}
+
+#[test]
+fn convert_writes_a_graphs_variables_back_too() {
+    let graph = "
+subgraphs: [{name: a, routing_url: 'http://me:$SECRET@a.example'}]
+feature_flags: [{name: f, feature_graphs: [{name: b, subgraph_name: a, routing_url: 'http://b.example/${SECRET}'}]}]";
+    for file in ["{}", "version: 1"] {
+        let launch = convert(file).file("graph.yaml", graph).args(&["--graph=graph.yaml"]).env("SECRET", "hunter2");
+        assert_has(&launch.exits(0).stdout, &["me:${SECRET}@a.example", "b.example/${SECRET}"]);
+    }
 }
 
 #[test]

@@ -65,6 +65,7 @@ fn each_difference_from_the_router_is_said() {
         "skipped: notices, scanner",
     ]);
     check("version: 1\ntls: {client: {all: {}}}\ntraffic_shapping: {}").warns(&["tls.client", "mean traffic_shaping?"]);
+    check("traffic_shaping:\n  circuit_breaker: {}").warns(&[":2: traffic_shaping.circuit_breaker: is not read here"]);
     breaker("enable: true").warns(&["did you mean enabled?"]);
 }
 
@@ -77,6 +78,8 @@ fn values_out_of_range_are_reported_together_with_their_lines() {
     ]);
     breaker("{enabled: true, num_buckets: 3}")
         .refuses(&["rolling_duration (10s) must divide evenly by num_buckets (3)"]);
+    let message = breaker("{enabled: true, num_buckets: 7, rolling_duration: 700s}").refuses(&["from 5s to 2m"]);
+    assert!(!message.contains("divide"), "{message}");
 }
 
 #[test]
@@ -116,6 +119,27 @@ override_routing_url: {subgraphs: {b: 'http://old', c: 'http://old', books: 'htt
     let urls = ["a", "b", "c", "books", "loans"].map(|name| found[name]["url"].as_str().unwrap());
     assert_eq!(urls, ["http://flag", "http://new", "http://old", "http://old", "http://loans.example/graphql"]);
     assert_eq!((&found["books"]["flags"], &found["loans"]["flags"]), (&json!({"ebooks": "books_next"}), &json!({})));
+}
+
+#[test]
+fn an_override_that_leads_to_a_grpc_service_skips_its_subgraph() {
+    let launch =
+        library(&["check", "--json"]).config("overrides: {subgraphs: {loans: {routing_url: 'dns:///loans:1'}}}");
+    launch.warns(&["skipped: loans"]);
+    assert_eq!(launch.json()["upstreams"].get("loans"), None);
+}
+
+#[test]
+fn a_missing_execution_config_is_reported_at_the_key_that_names_it() {
+    check("version: 1\nexecution_config: {file: {path: gone.json}}")
+        .refuses(&["ampfuse.yaml:2: execution_config.file.path: cannot read", "gone.json"]);
+}
+
+#[test]
+fn a_router_file_needs_none_of_the_keys_that_we_read() {
+    let found =
+        check("shutdown_delay: 5s\nrate_limit: {enabled: true}").args(&["--subgraph=u=http://u.example"]).json();
+    assert_eq!((&found["shutdown_delay"], &found["upstreams"]["u"]["trip"]), (&json!("0s"), &json!("off")));
 }
 
 #[test]

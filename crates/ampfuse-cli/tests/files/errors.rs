@@ -102,6 +102,13 @@ fn no_error_repeats_a_credential() {
 }
 
 #[test]
+fn a_value_that_ran_into_its_key_is_not_repeated() {
+    let message =
+        check("upstreams: {u: {url:http://me:hunter2@u.example}}").refuses(&[":1: upstreams.u.url:", "space"]);
+    assert!(!message.contains("hunter2"), "{message}");
+}
+
+#[test]
 fn a_key_stays_text_in_a_message() {
     let message = check("\"a\\e[2J\\nb\": 1").refuses(&["a\\u{1b}[2J\\nb: unknown key"]);
     assert_eq!(message.lines().count(), 1);
@@ -111,4 +118,17 @@ fn a_key_stays_text_in_a_message() {
 fn a_flood_of_errors_is_cut_short() {
     let file: String = (0..500).map(|number| format!("key{number}: 1\n")).collect();
     assert_eq!(check(file).refuses(&["too many problems; 100 of them"]).lines().count(), 101);
+}
+
+#[test]
+fn two_hosts_in_one_entry_are_not_taken_for_one_name() {
+    for hosts in ["a.example,b.example", "a.example;b.example"] {
+        check(upstream("hosts: ${HOSTS}")).env("HOSTS", hosts).refuses(&["upstreams.u.hosts", "is not a host"]);
+    }
+    check(upstream("hosts: [my_service-1, b\u{fc}cher.example]")).exits(0);
+}
+
+#[test]
+fn a_rule_with_nothing_after_it_gets_a_warning() {
+    check("defaults:\n  trip:\n    consecutive: 5\n    rate:").warns(&[":4: defaults.trip.rate: is empty", "rate: {}"]);
 }

@@ -35,6 +35,22 @@ fn variables_expand_in_values_of_any_type() {
 }
 
 #[test]
+fn a_variable_needs_no_quotes_inside_brackets() {
+    let keys = "concurrency: ${CALLS}, hosts: [${UNSET:-a.example:80}, ${UNSET:-}], fallback: {body: '$${ ${CALLS}'}";
+    let found = &check(upstream(keys)).env("CALLS", "7").json()["upstreams"]["u"];
+    assert_keys(found, json!({"concurrency": 7, "hosts": ["a.example:80"]}));
+    assert_eq!(found["fallback"]["body"], "$${ 7");
+    check("version: 1\ncors: {allow_origins: [${ORIGIN}]}").exits(0);
+}
+
+#[test]
+fn words_match_in_any_letter_case() {
+    let found = &check(upstream("mode: Observe, hang_after: AUTO, timeout: Off")).json()["upstreams"]["u"];
+    assert_keys(found, json!({"mode": "observe", "hang_after": "auto", "timeout": "off"}));
+    assert_eq!(check("{}").args(&["--admin=OFF"]).json()["admin"], "off");
+}
+
+#[test]
 fn a_variable_that_cannot_be_expanded_is_an_error() {
     check("\nadmin_token: ${UNSET}").refuses(&[":2: admin_token: UNSET is not set"]);
     check("admin_token: ${OPEN").refuses(&["is not closed"]);
@@ -85,7 +101,21 @@ fn nothing_in_a_file_is_passed_over_silently() {
 fn a_syntax_error_has_its_line_and_a_hint() {
     check("upstreams:\n  u:\n    hosts: [*.example]").refuses(&["ampfuse.yaml:3", "needs quotes"]);
     check("drain:\u{a0}1s\nadmin: off").refuses(&["no-break space"]);
-    check("upstreams:\n  u: {url: ${URL}}").refuses(&["ampfuse.yaml:2", "needs quotes"]);
+    check("// exported\n{\n  \"port\": 1\n}").refuses(&["a comment starts with #"]);
+    check("```yaml\ndrain: 1s\n```").refuses(&["ampfuse.yaml:1", "remove the ```"]);
+    check("upstreams:\n  u: {url: ${URL}}\n v: 1").refuses(&["ampfuse.yaml:3"]);
+}
+
+#[test]
+fn a_long_block_may_be_commented_out() {
+    let file = format!("defaults:\n{}  timeout: 2s", "  # ramp: 1s\n".repeat(2000));
+    assert_eq!(check(file).json()["defaults"]["timeout"], "2s");
+}
+
+#[test]
+fn a_key_in_json_may_be_as_long_as_any_other() {
+    let file = format!(r#"{{"upstreams": {{"{}": {{}}}}}}"#, r"\u006b".repeat(4096));
+    assert_eq!(check(file).json()["upstreams"]["k".repeat(4096)]["timeout"], "1m");
 }
 
 #[test]

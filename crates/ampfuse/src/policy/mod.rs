@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use self::limit::{Adaptive, Limit};
 pub use self::recovery::{HalfOpen, OpenFor};
-pub(crate) use self::trip::{Failures, Horizon, Slow};
+pub(crate) use self::trip::Horizon;
 pub use self::trip::{Rate, Trip};
 pub(crate) use self::validate::Checker;
 pub use self::validate::{PolicyError, Problem};

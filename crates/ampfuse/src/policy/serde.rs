@@ -8,8 +8,8 @@ use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::forms::{Number, Setting, Time};
-use super::{Adaptive, Failures, HalfOpen, HangAfter, Horizon, Limit, Mode, OpenFor, Policy, PolicyBuilder};
-use super::{Rate, Slow, Trip};
+use super::trip::{Failures, Slow};
+use super::{Adaptive, HalfOpen, HangAfter, Horizon, Limit, Mode, OpenFor, Policy, PolicyBuilder, Rate, Trip};
 
 /// Writes every key, with its default filled in.
 impl Serialize for Policy {
@@ -332,7 +332,7 @@ impl<'de> Deserialize<'de> for WaitForm {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expected = |_| D::Error::custom("expected auto, off or a duration such as 5s");
         match String::deserialize(deserializer).map_err(expected)?.as_str() {
-            "auto" => Ok(Self(None)),
+            text if text.eq_ignore_ascii_case("auto") => Ok(Self(None)),
             text => Time::deserialize(text.into_deserializer()).map(|wait| Self(Some(wait))).map_err(expected),
         }
     }
@@ -351,7 +351,7 @@ impl Serialize for ModeForm {
 
 impl<'de> Deserialize<'de> for ModeForm {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match String::deserialize(deserializer)?.as_str() {
+        match String::deserialize(deserializer)?.to_ascii_lowercase().as_str() {
             "enforce" => Ok(Self(Mode::Enforce)),
             "observe" => Ok(Self(Mode::Observe)),
             other => Err(D::Error::unknown_variant(other, &["enforce", "observe"])),

@@ -4,19 +4,18 @@ mod shaping;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use ampfuse::Limit;
 use url::Url;
 
 use self::shaping::Rules;
-use super::address::{leads_to, parse_http_url, url_text};
-use super::document::{At, Value, printable};
-use super::graph::Graph;
+use super::address::{leads_to, url_text};
+use super::document::{At, Value, join, printable};
+use super::graph::{Graph, keep_spelling, parse_routing_url};
 use super::{Config, Graphql, Settings, Upstream, duration, mask, native};
 
 /// Top-level keys that mark a file as the router's, when it has none of ours.
-pub const KEYS: [&str; 20] = [
+pub const KEYS: [&str; 32] = [
     "traffic_shaping",
     "overrides",
     "override_routing_url",
@@ -37,6 +36,18 @@ pub const KEYS: [&str; 20] = [
     "engine",
     "events",
     "authentication",
+    "authorization",
+    "security",
+    "rate_limit",
+    "access_logs",
+    "websocket",
+    "modules",
+    "plugins",
+    "storage_providers",
+    "persisted_operations",
+    "subgraph_error_propagation",
+    "controlplane_url",
+    "watch_config",
 ];
 /// The keys of a `circuit_breaker` block.
 const BREAKER_KEYS: usize = 10;
@@ -106,17 +117,22 @@ impl<'a> Router<'a> {
         self.warn_of_slips(&["traffic_shaping"], &["all", "subgraphs"]);
     }
 
-    /// A misspelt key on the way to `circuit_breaker` would silently leave every breaker off.
+    /// A misspelt or missing key on the way to `circuit_breaker` would silently leave every breaker off.
     fn warn_of_slips(&self, path: &[&'static str], keys: &[&'static str]) {
         if let Some(mut fields) = glance(&self.root, path).map(|at| at.fields()) {
             keys.iter().for_each(|key| _ = fields.has(key));
+            if fields.has("circuit_breaker") {
+                let message = "is not read here; it belongs under traffic_shaping.all, or under one of its subgraphs";
+                self.root.document.warn(&join(&fields.map.key, "circuit_breaker"), message);
+            }
             fields.warn_of_slips();
         }
     }
 
-    pub fn graph_file(&self) -> Option<PathBuf> {
+    /// The graph that the file itself names.
+    pub fn graph(&self) -> Option<Graph> {
         let at = glance(&self.root, &["execution_config", "file", "path"])?;
-        at.parse(|path| Ok(at.document.resolve(path)))
+        at.parse(|path| Graph::read(&at.document.resolve(path), at.document).map_err(|cause| cause.0))
     }
 
     /// Makes an upstream of each subgraph that has a URL. `config` has its listener already.
@@ -189,13 +205,13 @@ fn overridden(name: &str, overrides: &[At<'_>], in_graph: Option<Url>, listen: S
     // On all interfaces we go by names that we cannot know, but the port and the path give the wiring away.
     let looks_like_us = |url: &Url| url.port() == Some(listen.port()) && url.path().trim_matches('/') == name;
     let is_wiring = |url: &Url| leads_to(url, listen) || listen.ip().is_unspecified() && looks_like_us(url);
-    let parsed = overrides.iter().filter_map(|at| Some((at, at.parse(parse_http_url)?)));
-    let (wiring, real): (Vec<_>, Vec<_>) = parsed.partition(|(_, url)| is_wiring(url));
+    let parsed = overrides.iter().filter_map(|at| Some((at, at.parse(parse_routing_url)?)));
+    let (wiring, real): (Vec<_>, Vec<_>) = parsed.partition(|(_, url)| url.as_ref().is_some_and(is_wiring));
     let chosen = real.into_iter().next().map(|(at, url)| {
-        at.spelling().into_iter().for_each(|spelling| at.document.spell(&format!("upstreams.{name}.url"), spelling));
+        keep_spelling(name, at, at.document);
         url
     });
-    let url = chosen.or(in_graph);
+    let url = chosen.unwrap_or(in_graph);
     for (at, _) in wiring {
         match &url {
             Some(url) => at.warn(format_args!("points at ampfuse itself, so {} is used instead", mask(url_text(url)))),

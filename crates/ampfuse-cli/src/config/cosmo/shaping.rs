@@ -121,9 +121,12 @@ impl Breaker {
         fields.set(&mut self.max_concurrent_requests, "max_concurrent_requests", |at| at.whole(-1..=10_000));
 
         let (window, buckets) = (self.rolling_duration, self.num_buckets);
-        let written = ["num_buckets", "rolling_duration"].into_iter().find(|key| fields.has(key));
+        let pair = ["num_buckets", "rolling_duration"];
+        let written = pair.into_iter().find(|key| fields.has(key));
         let divides = window.as_nanos().is_multiple_of(buckets.into());
-        if !divides && (self.enabled || written.is_some()) {
+        // In place of a bad value there is one that the user never wrote.
+        let is_known = !pair.iter().any(|key| at.document.has_failed(&join(&at.key, key)));
+        if is_known && !divides && (self.enabled || written.is_some()) {
             let window = duration::format(window);
             let message = format_args!("rolling_duration ({window}) must divide evenly by num_buckets ({buckets})");
             at.document.error(&written.map_or_else(|| at.key.clone(), |key| join(&at.key, key)), message);

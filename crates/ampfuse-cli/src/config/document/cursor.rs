@@ -258,7 +258,9 @@ impl<'a> Fields<'a> {
     /// The keys that nobody asked for, with their paths.
     fn unknown(&self) -> impl Iterator<Item = (&str, String)> {
         let unknown = self.pairs.iter().filter(|(written, _)| !self.asked.iter().any(|key| self.matches(written, key)));
-        unknown.map(|(key, node)| (&**key, self.note(key, node)))
+        // In `url:http://...` the value has run into the key, and it may be a secret.
+        let shown = |key: &str| key.split_once(':').map_or_else(|| key.to_owned(), |(key, _)| format!("{key}:..."));
+        unknown.map(move |(key, node)| (&**key, self.note(&shown(key), node)))
     }
 
     /// Gives a key's path, and lets messages about it have its line.

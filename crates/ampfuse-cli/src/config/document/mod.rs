@@ -118,8 +118,12 @@ impl<'a> Document<'a> {
         !self.found.borrow().errors.is_empty()
     }
 
+    pub fn has_failed(&self, key: &str) -> bool {
+        self.found.borrow().failed.contains(key)
+    }
+
     /// Whether there are more errors than will be shown, so that looking for others is wasted.
-    fn is_hopeless(&self) -> bool {
+    pub fn is_hopeless(&self) -> bool {
         self.found.borrow().errors.len() > MAX_SHOWN
     }
 
@@ -177,12 +181,13 @@ impl<'a> Document<'a> {
 fn syntax_hint(text: &str, line: usize) -> &'static str {
     // The parser may notice only on the next line.
     let near = |sign: fn(&str) -> bool| text.lines().take(line).skip(line.saturating_sub(2)).any(sign);
+    let above = |sign: fn(&str) -> bool| text.lines().take(line).any(sign);
     let here = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let hints = [
         (near(|line| line.contains('\u{a0}')), " (there is a no-break space here or on the line before)"),
-        (near(|line| line.trim_start().starts_with("//")), " (a comment starts with #)"),
         (here.contains("*."), " (a host that starts with *. needs quotes)"),
-        (here.contains("${"), " (inside [] or {}, a value with ${VAR} needs quotes)"),
+        (above(|line| line.trim_start().starts_with("//")), " (a comment starts with #, not //)"),
+        (above(|line| line.starts_with("```")), " (remove the ``` lines)"),
     ];
     hints.into_iter().find(|(applies, _)| *applies).map_or("", |(_, hint)| hint)
 }
@@ -205,6 +210,7 @@ pub fn likely<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> 
 
 fn unknown_key(key: &str, valid: &[&str]) -> String {
     match likely(key, valid.iter().copied()) {
+        _ if key.contains(':') => "unknown key; a colon needs a space after it".into(),
         Some(meant) => format!("unknown key; did you mean {meant}?"),
         None => format!("unknown key; the keys here are {}", valid.join(", ")),
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag, options};
 
 const MAX_DEPTH: usize = 64;
 /// What aliases may add to a file, in bytes of text plus `NODE_WEIGHT` for each value.
@@ -11,6 +11,9 @@ const MAX_ALIASED: usize = 64 << 20;
 const NODE_WEIGHT: usize = 64;
 /// A key is repeated in the path of every value beneath it.
 const MAX_KEY_BYTES: usize = 4096;
+/// Stand for the braces of a variable while YAML is parsed. Unicode keeps them for such internal use.
+const OPENING: &str = "\u{fdd0}";
+const CLOSING: &str = "\u{fdd1}";
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -45,8 +48,38 @@ pub struct SyntaxError {
 }
 
 /// The file's one document, or a null if it has none.
+///
+/// `[${NAME}]` is not YAML, but programs that expand before they parse take it, the Cosmo router among them.
 pub fn parse(text: &str) -> Result<Node, SyntaxError> {
-    let mut builder = Builder { events: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0 };
+    match build(text, |scalar| scalar.into()) {
+        Err(_) if text.contains("${") => {
+            build(&hide_braces(text), |scalar| scalar.replace(OPENING, "{").replace(CLOSING, "}").into())
+        }
+        result => result,
+    }
+}
+
+fn hide_braces(text: &str) -> String {
+    let mut pieces = text.split("${");
+    let mut hidden = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').filter(|(inside, _)| !inside.contains(['"', '\'', '{', '\n'])) {
+            Some((inside, after)) => hidden.extend(["$", OPENING, inside, CLOSING, after]),
+            None => hidden.extend(["${", piece]),
+        }
+    }
+    hidden
+}
+
+fn build(text: &str, restore: fn(&str) -> Rc<str>) -> Result<Node, SyntaxError> {
+    // The parser limits a run of comments that it keeps. It also stops a key at 1,024 characters, which JSON does not.
+    let options = options! { emit_comments: false, simple_key_max_lookahead: MAX_KEY_BYTES * r"\u0000".len() + 2 };
+    let mut builder = Builder {
+        events: Parser::new_from_str_with_options(text, options),
+        restore,
+        anchors: HashMap::new(),
+        aliased: 0,
+    };
     let mut root = Node { line: 1, value: Value::Scalar { text: "".into(), plain: true } };
     while let Some(Built { node, .. }) = builder.next_node(0)? {
         if root.value.is_null() {
@@ -72,6 +105,7 @@ struct Built {
 
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
+    restore: fn(&str) -> Rc<str>,
     anchors: HashMap<usize, Built>,
     aliased: usize,
 }
@@ -87,7 +121,7 @@ impl Builder<'_> {
                 Event::Scalar { value, style, tag, .. } => {
                     let is_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                     let scalar = Value::Scalar {
-                        text: (*value).into(),
+                        text: (self.restore)(&value),
                         plain: matches!(style, ScalarStyle::Plain { .. }) && !is_text,
                     };
                     Built { node: Node { line, value: scalar }, weight: NODE_WEIGHT + value.len(), height: 0 }

@@ -30,9 +30,7 @@ impl<'a> Inherited<'a> {
         let policy: Vec<_> = POLICY_KEYS.into_iter().filter_map(written).collect();
         settings.policy = read_policy(&fields.map, &policy).unwrap_or_default();
         let own_rules = policy.iter().find(|(_, at)| at.is_map() && at.key == join(&fields.map.key, "trip"));
-        if let Some((_, at)) = own_rules.filter(|_| settings.never_opens()) {
-            at.warn("lists no rule, so the breaker never opens; a rule with all its defaults is written rate: {}");
-        }
+        own_rules.into_iter().for_each(|(_, at)| warn_of_missing_rules(at, &settings));
 
         fields.set(&mut settings.connect_timeout, "connect_timeout", At::positive_duration);
         fields.set_or_off(&mut settings.idle_timeout, "idle_timeout", At::positive_duration);
@@ -47,6 +45,19 @@ impl<'a> Inherited<'a> {
         fields.set(&mut settings.http2, "http2", At::switch);
         fields.set(&mut settings.tls, "tls", tls::read);
         Self { settings, policy }
+    }
+}
+
+/// A bare `rate:` looks like a rule with its defaults, but is absent.
+fn warn_of_missing_rules(trip: &At<'_>, settings: &Settings) {
+    if settings.never_opens() {
+        return trip
+            .warn("lists no rule, so the breaker never opens; a rule with all its defaults is written rate: {}");
+    }
+    for (rule, at) in trip.entries() {
+        if matches!(rule, "rate" | "failures") && at.node.value.is_null() {
+            at.warn(format_args!("is empty, so it does not apply; for all its defaults, write {rule}: {{}}"));
+        }
     }
 }
 

@@ -27,25 +27,44 @@ pub struct Comments {
 ///
 /// Values that came from variables are written as those variables, so that no secret is spelt out.
 pub fn to_yaml(config: &Config, comments: &Comments) -> String {
-    let defaults = form::settings(&config.defaults);
-    let upstreams = config.upstreams.iter().map(|(name, upstream)| {
+    let (defaults, built_in) = (form::settings(&config.defaults), Config::default());
+    let upstreams = config.upstreams.iter().map(|(name, upstream)| (name.clone(), form::upstream(upstream).into()));
+    let mut file = form::file(config, defaults.clone(), upstreams.collect());
+
+    let unset_upstreams = config.upstreams.keys().map(|name| {
         let mut unset = form::address(&Upstream::new(name, Settings::default()));
         unset.extend(defaults.clone());
         unset.retain(|key, _| !comments.keys.contains_key(&(name.clone(), key.clone())));
-        (name.clone(), Value::Object(without(form::upstream(upstream), &unset)))
+        (name.clone(), unset.into())
     });
-    let unset = Config::default();
-    let mut file = form::file(config, without(defaults.clone(), &form::settings(&unset.defaults)), upstreams.collect());
-    let mut unset = form::file(&unset, Map::new(), Map::new());
-    file["metrics"] = without(form::metrics(&config.metrics), &form::metrics(&Default::default())).into();
-    unset["metrics"] = json!({});
-    unset.remove("upstreams");
+    let mut unset = form::file(&built_in, form::settings(&built_in.defaults), unset_upstreams.collect());
     // Left out, `guard` turns into `deny` on a public listener.
-    unset["unlisted"] =
-        if config.unlisted == Unlisted::default_for(config.listen) { json!("guard") } else { Value::Null };
-    let mut file = Value::Object(without(file, &unset));
-    respell(&mut file, "", &config.spellings);
-    yaml::document(&file, comments)
+    if config.unlisted != Unlisted::default_for(config.listen) {
+        unset.remove("unlisted");
+    }
+    prune(&mut file, &unset.into(), &[], &config.spellings);
+    yaml::document(&file.into(), comments)
+}
+
+/// Respells a section, and drops the keys that are as in `unset`.
+///
+/// A key that came from a variable stays, since the variable may hold something else where the file is run.
+fn prune(section: &mut Map<String, Value>, unset: &Value, parents: &[&str], spellings: &Spellings) {
+    section.retain(|key, value| {
+        let path = [parents, &[key]].concat();
+        if let (["defaults" | "metrics" | "upstreams"] | ["upstreams", _], Value::Object(inner)) =
+            (&path[..], &mut *value)
+        {
+            prune(inner, &unset[key], &path, spellings);
+            return path[0] == "upstreams" || !inner.is_empty();
+        }
+        let (is_unset, path) = (unset.get(key) == Some(value), path.join("."));
+        if is_unset && let Some(template) = spellings.template(&path, "") {
+            *value = template.into();
+            return true;
+        }
+        respell(value, &path, spellings) || !is_unset
+    });
 }
 
 /// A file with every default filled in and every secret masked.
@@ -61,6 +80,11 @@ pub fn to_json(config: &Config) -> Value {
     }
     respell(&mut file, "", &Spellings::default());
     file
+}
+
+/// [`to_json`] as text. JSON allows some characters that YAML, and so our own reader, takes only as escapes.
+pub fn to_json_text(config: &Config) -> String {
+    format!("{:#}", to_json(config)).lines().map(|line| yaml::escape_unprintable(line) + "\n").collect()
 }
 
 /// Every key of an upstream, with secrets masked.
@@ -82,11 +106,6 @@ fn filled(mut keys: Map<String, Value>, settings: &Settings) -> Map<String, Valu
     keys
 }
 
-fn without(mut keys: Map<String, Value>, unset: &Map<String, Value>) -> Map<String, Value> {
-    keys.retain(|key, value| unset.get(key) != Some(value));
-    keys
-}
-
 fn mask_all(value: &mut Value) {
     match value {
         Value::String(text) if text.contains("://") => *text = mask(text),
@@ -96,18 +115,31 @@ fn mask_all(value: &mut Value) {
     }
 }
 
-/// Puts the variables back, and escapes text that only looks like one.
-fn respell(value: &mut Value, key: &str, spellings: &Spellings) {
-    match value {
+/// Puts the variables back, and escapes text that only looks like one. Says whether there was any.
+fn respell(value: &mut Value, key: &str, spellings: &Spellings) -> bool {
+    let mut has_variable = false;
+    let template = match value {
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, item)| respell(item, &format!("{key}[{index}]"), spellings));
+            for (index, item) in items.iter_mut().enumerate() {
+                has_variable |= respell(item, &format!("{key}[{index}]"), spellings);
+            }
+            None
         }
         Value::Object(entries) => {
-            entries.iter_mut().for_each(|(name, item)| respell(item, &join(key, name), spellings))
+            entries.iter_mut().for_each(|(name, item)| has_variable |= respell(item, &join(key, name), spellings));
+            None
         }
-        Value::String(text) => *text = spellings.template(key, text).map_or_else(|| escape(text), str::to_owned),
+        Value::String(text) => {
+            let template = spellings.template(key, text);
+            *text = escape(text);
+            template
+        }
         // A template is written in quotes, which inside `json` would turn a number into text.
-        _ if key.contains(".fallback.json") => {}
-        other => *other = spellings.template(key, &other.to_string()).map_or_else(|| other.take(), Value::from),
+        _ if key.contains(".fallback.json") => None,
+        _ => spellings.template(key, &value.to_string()),
+    };
+    if let Some(template) = template {
+        *value = template.into();
     }
+    has_variable || template.is_some()
 }

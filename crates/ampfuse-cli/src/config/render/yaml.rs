@@ -70,7 +70,7 @@ fn scalar(text: &str, is_nested: bool) -> String {
 }
 
 /// Escapes what YAML forbids or takes for a line break.
-fn escape_unprintable(text: &str) -> String {
+pub fn escape_unprintable(text: &str) -> String {
     let is_unprintable =
         |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     text.chars().map(|c| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
