@@ -59,6 +59,7 @@ impl Machine {
         for change in self.limits.reconfigure(self.now, &self.policy) {
             self.announce(self.now, EventKind::Limit(change));
         }
+        let latest_probe = self.now + self.policy.open_for.max.into();
         match &mut self.phase {
             Phase::Closed { rules, .. } => rules.reconfigure(&self.policy.trip),
             _ if is_turned_off => {
@@ -68,8 +69,8 @@ impl Machine {
             // The fleet's opening keeps the policy of the node that caused it.
             _ if self.link.as_ref().is_some_and(|link| link.follows_an_opening()) => {}
             // Whoever shortens the wait during an outage means this outage too.
-            Phase::Open { until } => *until = (*until).min(self.now + self.policy.open_for.max.into()),
-            Phase::HalfOpen(_) => {}
+            Phase::Open { until } => *until = (*until).min(latest_probe),
+            Phase::HalfOpen(trial) => trial.resume_by(latest_probe),
         }
     }
 

@@ -103,8 +103,17 @@ impl Machine {
         let now = self.now.max(now);
         self.now = now;
         if let Some(&(_, until)) = self.force.as_ref().filter(|(_, until)| *until <= now) {
+            // What fell due before the force ended happened under it, however late that is noticed.
+            self.advance_phase(Tick(until.0.saturating_sub(1)));
             self.set_force(until, None);
         }
+        self.advance_phase(now);
+        for change in self.limits.advance(now, in_flight) {
+            self.announce(now, EventKind::Limit(change));
+        }
+    }
+
+    fn advance_phase(&mut self, now: Tick) {
         loop {
             match &mut self.phase {
                 Phase::Closed { ramp, .. } => {
@@ -117,9 +126,6 @@ impl Machine {
                 }
                 _ => break,
             }
-        }
-        for change in self.limits.advance(now, in_flight) {
-            self.announce(now, EventKind::Limit(change));
         }
     }
 

@@ -7,8 +7,6 @@ use crate::error::Denial;
 use crate::hooks::Tally;
 use crate::{HalfOpen, Outcome, Policy};
 
-const DEADLINE_WITHOUT_TIMEOUT: Span = Span::secs(600);
-
 /// Ordered by deadline, so the first is the next to expire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Probe {
@@ -72,6 +70,10 @@ impl Trial {
         (now < self.progress.resumes).then(|| self.progress.resumes - now)
     }
 
+    pub fn resume_by(&mut self, latest: Tick) {
+        self.progress.resumes = self.progress.resumes.min(latest);
+    }
+
     pub fn send_probe(&mut self, now: Tick, policy: &Policy, next_wait: impl FnOnce() -> Span) -> Probe {
         if let Some(per_wait) = policy.half_open.per_wait {
             let Progress { granted, resumes, .. } = &mut self.progress;
@@ -80,9 +82,8 @@ impl Trial {
                 (*granted, *resumes) = (0, now + next_wait());
             }
         }
-        let allowed = policy.half_open.deadline.or(policy.timeout.ceiling().map(|timeout| timeout.saturating_mul(2)));
         self.issued += 1;
-        let probe = Probe { deadline: now + allowed.map_or(DEADLINE_WITHOUT_TIMEOUT, Span::from), serial: self.issued };
+        let probe = Probe { deadline: now + policy.probe_deadline().into(), serial: self.issued };
         self.out.insert(probe);
         probe
     }

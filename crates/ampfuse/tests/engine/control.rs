@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use ampfuse::State::{Closed, Open};
-use ampfuse::{Cause, HalfOpen, OpenFor, Outcome, Rate, Reason, State, Transitions, Trip};
+use ampfuse::{Cause, EventKind, HalfOpen, OpenFor, Outcome, Rate, Reason, State, Transitions, Trip};
 
 use crate::rig::{Rig, WAIT, fragile, ms, secs, tripping};
 
@@ -45,6 +45,25 @@ fn releasing_a_force_shows_the_state_beneath() {
     rig.play("F").force_closed("try it", None);
     rig.is(Closed).play("9S").release();
     rig.is(Open);
+}
+
+#[test]
+fn a_probe_that_expires_under_a_force_casts_no_vote_however_late_that_is_noticed() {
+    for (lasting, state) in [(secs(3), State::HalfOpen), (secs(2), Open)] {
+        let rig = Rig::half_open(fragile().timeout(secs(1)));
+        let _leaked = rig.permit();
+        rig.force_open("migration", Some(lasting));
+        rig.wait(secs(4)).is(state);
+    }
+}
+
+#[test]
+fn a_wait_that_ends_under_a_force_is_told_before_the_end_of_the_force() {
+    let rig = Rig::new(fragile());
+    rig.play("F").force_closed("try it", Some(WAIT * 2));
+    let events = rig.wait(WAIT * 3).events();
+    assert!(events.is_sorted_by_key(|event| event.at), "{events:?}");
+    assert!(matches!(events.last().unwrap().kind, EventKind::Force { to: State::HalfOpen, .. }), "{events:?}");
 }
 
 #[test]
@@ -93,6 +112,13 @@ fn a_new_policy_keeps_an_open_breaker_open_but_caps_its_wait() {
         rig.play("F").wait(secs(1)).change(|policy| policy.open_for(open_for));
         assert_eq!(rig.is(Open).refusal().retry_after(), Some(left));
     }
+}
+
+#[test]
+fn a_new_policy_caps_the_wait_between_paced_probes() {
+    let rig = Rig::half_open(fragile().half_open(HalfOpen::per_wait(1)));
+    rig.play("F").change(|policy| policy.open_for(secs(1)));
+    assert_eq!(rig.refusal().retry_after(), Some(secs(1)));
 }
 
 #[test]
