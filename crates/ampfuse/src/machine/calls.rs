@@ -49,7 +49,10 @@ impl Machine {
             Err(_) if self.policy.mode == Mode::Observe => (Role::Shadow, Grant::fixed(self.limits.timeout())),
             Err(denial) => {
                 self.refused.count(denial.reason());
-                self.note_refusal();
+                // A node that is at its concurrency limit has no use for the fleet's lease.
+                if matches!(denial, Denial::Open { .. }) {
+                    self.note_refusal();
+                }
                 return Err(denial);
             }
         };

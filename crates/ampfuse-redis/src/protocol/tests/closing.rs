@@ -3,7 +3,7 @@ use ampfuse::State::{Closed, HalfOpen, Open};
 use ampfuse::{OpenFor, PolicyBuilder, Scope};
 
 use super::world::{SYNC, WAIT, World, ms, policy};
-use crate::Decide::Any;
+use crate::Decide::{Any, Majority};
 
 fn opened(nodes: usize, policy: PolicyBuilder) -> World {
     let mut world = World::of(nodes, Any, policy);
@@ -137,6 +137,27 @@ fn a_node_whose_probe_fails_after_anothers_success_stays_open_alone_and_cannot_t
     world.probe(1, Success);
     world.fail(1, 3);
     assert_eq!(world.states(), [Open; 3]);
+}
+
+#[test]
+fn a_broken_node_opens_the_fleet_again_after_each_closing_under_any_and_never_under_majority() {
+    for (decide, openings) in [(Any, 5), (Majority, 0)] {
+        let mut world = World::of(3, decide, policy());
+        world.activate();
+        world.load(WAIT * 4 + WAIT / 2, |peer| if peer == 0 { Failure } else { Success });
+        assert_eq!(world.peers[1].breaker.snapshot().transitions.open, openings);
+    }
+}
+
+#[test]
+fn a_holder_at_its_concurrency_limit_gives_the_lease_up() {
+    let mut world = World::of(2, Any, policy().concurrency(1));
+    let _stream = world.peers[0].breaker.acquire_owned().unwrap();
+    world.fail(1, 3);
+    world.run(WAIT);
+    assert!(!world.call(0, Success));
+    world.load(WAIT, |_| Success);
+    assert_eq!(world.states(), [Closed; 2]);
 }
 
 #[test]
