@@ -7,8 +7,8 @@ use crate::Reply::{After, Fail, Hang};
 use crate::{Phase, Requirement, Scenario};
 
 /// All of them, in order.
-pub fn all() -> [Scenario; 16] {
-    [t1, t2, t3, t4, t5, t6, t7, t8, t9, t10, c1, c2, c3, c4, c5, c6].map(|scenario| scenario())
+pub fn all() -> [Scenario; 17] {
+    [t1, t2, t3, t4, t5, t6, t7, t8, t9, t10, c1, c2, c3, c4, c5, c6, b1].map(|scenario| scenario())
 }
 
 /// Twenty seconds of calls that take `latency`.
@@ -127,4 +127,10 @@ pub fn c6() -> Scenario {
     let phases = [healthy(0.1).workers(200), Phase::new(30.0, After(0.1)).workers(20)].map(|phase| phase.rate(1000.0));
     let required = [Capacity.within(90.0..).since(10.0), P99.within(..250.0).since(10.0)];
     concurrency("C6", "1,000 calls/s at 100 ms; 200 workers become 20", &phases, &required)
+}
+
+/// A slowdown needs five times the concurrency, while its timeouts argue for less.
+pub fn b1() -> Scenario {
+    let requirements = vec![never_opens(), Served.within(80.0..), Served.within(99.0..).since(10.0)];
+    Scenario { name: "B1", story: "T6 with both limits", has_concurrency: true, requirements, ..t6() }
 }

@@ -1,7 +1,7 @@
 //! What the adaptive limits must achieve under traffic.
 
 use ampfuse::{LimitCause, Mode, Rate, Trip};
-use ampfuse_sim::Measure::{Capacity, Openings, P99, Refused, Served, TimeToMin, TimeToOpen};
+use ampfuse_sim::Measure::{Capacity, P99, Refused, TimeToMin, TimeToOpen};
 use ampfuse_sim::Reply::{After, Hang};
 use ampfuse_sim::catalogue::{self, concurrency, healthy};
 use ampfuse_sim::{Fate, Limiter, Phase, Scenario, Setup, Spread};
@@ -40,7 +40,7 @@ macro_rules! scenarios {
     )*};
 }
 
-scenarios!(t1 t2 t3 t4 t5 t6 t7 t8 t9 t10 c1 c2 c3 c4 c5 c6);
+scenarios!(t1 t2 t3 t4 t5 t6 t7 t8 t9 t10 c1 c2 c3 c4 c5 c6 b1);
 
 #[test]
 fn a_seed_decides_a_run() {
@@ -84,17 +84,13 @@ fn every_trip_rule_opens_on_a_hang_and_none_on_a_slowdown() {
 }
 
 #[test]
-fn with_both_limits_a_hang_opens_it_and_a_slowdown_does_not() {
-    let both = |scenario| Scenario { has_concurrency: true, ..scenario };
-    assert_holds(&both(catalogue::t4()), seeds(Setup::default()));
-    let requirements = vec![Openings.within(..=0.0), Served.within(99.0..).since(10.0)];
-    assert_holds(&Scenario { requirements, ..both(catalogue::t6()) }, seeds(Setup::default()));
+fn with_both_limits_a_hang_still_opens_it() {
+    assert_holds(&Scenario { has_concurrency: true, ..catalogue::t4() }, seeds(Setup::default()));
 }
 
 #[test]
 fn observe_mode_moves_both_limits_and_neither_cuts_nor_refuses() {
-    let scenario = Scenario { has_concurrency: true, ..catalogue::t6() };
-    let record = scenario.run(Setup { mode: Mode::Observe, ..Setup::default() });
+    let record = catalogue::b1().run(Setup { mode: Mode::Observe, ..Setup::default() });
     let last = record.limits[record.limits.len() - 1];
     assert!(last.timeout > 0.275 && last.concurrency > 50.0, "{last:?}");
     assert_eq!((record.share(Fate::Served, 0.0), record.openings), (1.0, vec![]));
