@@ -71,9 +71,12 @@ impl Redis {
     ///
     /// # Errors
     ///
-    /// There is no URL, or one cannot be read.
+    /// There is no URL, or one cannot be read or names a database other than 0.
     pub fn cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        Self::new(Kind::Cluster, "redis.cluster", urls)
+        let (key, message) = ("redis.cluster", "a Cluster has only database 0, so leave the database out of its URLs");
+        let cluster = Self::new(Kind::Cluster, key, urls)?;
+        Error::unless(cluster.servers.iter().all(|server| server.login.db() == 0), key, message)?;
+        Ok(cluster)
     }
 
     /// Trusts the certificate authorities in `pem` for `rediss://`, in place of the system's.

@@ -10,7 +10,7 @@ pub enum Error {
     #[error("{key}: {message}")]
     #[non_exhaustive]
     Setting {
-        /// The setting's key in the sidecar's file, under `fleet`.
+        /// The setting's name, such as `sync` or `redis.master`. The sidecar's file has the same keys under `fleet`.
         key: &'static str,
         /// What is wrong with it.
         message: String,

@@ -1,5 +1,6 @@
 //! The handle to a fleet, and its builder.
 
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +24,8 @@ pub enum Decide {
     #[default]
     Majority,
     /// One node's trip.
+    ///
+    /// A node with a broken network opens the fleet again after each closing, and so cuts off the others.
     Any,
 }
 
@@ -30,7 +33,7 @@ pub enum Decide {
 ///
 /// When the last clone is dropped, its thread sends what is still unsent and ends, and its breakers go on alone. The
 /// drop does not wait for that.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "breakers are shared only while the fleet is kept"]
 pub struct Fleet {
     mailbox: Arc<Mailbox>,
@@ -81,7 +84,25 @@ impl Fleet {
     }
 }
 
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").field("name", &self.name()).field("node", &self.node()).finish_non_exhaustive()
+    }
+}
+
 /// Builds a [`Fleet`].
+///
+/// ```
+/// use std::time::Duration;
+/// use ampfuse_redis::{Fleet, Redis};
+///
+/// let builder = Fleet::builder("shop", Redis::single("redis://127.0.0.1:6379")?).node("checkout-1");
+/// assert!(builder.check().is_ok());
+///
+/// let error = builder.sync(Duration::ZERO).start().unwrap_err();
+/// assert_eq!(error.to_string(), "sync: must be from 1ms to 1h");
+/// # Ok::<(), ampfuse_redis::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FleetBuilder {
@@ -125,6 +146,7 @@ impl FleetBuilder {
     pub fn check(&self) -> Result<(), Error> {
         Error::unless(!self.name.is_empty(), "name", "must not be empty")?;
         Error::unless(!self.name.contains(['{', '}']), "name", "must not hold { or }, which mark a Cluster slot")?;
+        Error::unless(self.node.as_deref() != Some(""), "node", "must not be empty")?;
         let is_sane = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.sync);
         Error::unless(is_sane, "sync", "must be from 1ms to 1h")?;
         let message = "cannot be used with a cluster, where those keys lie outside the fleet's slot";

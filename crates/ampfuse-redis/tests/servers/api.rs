@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ampfuse::{Breaker, Scope, State};
-use ampfuse_redis::{Fleet, Redis};
+use ampfuse_redis::{Decide, Error, Fleet, FleetBuilder, Redis};
 use ampfuse_testkit::{Redis as Server, eventually, free_port};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -50,6 +50,15 @@ fn a_fleet_does_not_keep_a_breaker_alive() {
 }
 
 #[test]
+fn the_public_types_cross_threads_and_a_fleet_debugs_as_its_names() {
+    fn crosses_threads<T: Send + Sync + 'static>() {}
+    crosses_threads::<(Fleet, FleetBuilder, Redis, Decide, Error)>();
+
+    let fleet = builder(&Redis::single(format!("redis://127.0.0.1:{}", free_port())).unwrap()).node("a").start();
+    assert_eq!(format!("{:?}", fleet.unwrap()), r#"Fleet { name: "shop", node: "a", .. }"#);
+}
+
+#[test]
 fn an_unshared_breaker_keeps_its_state_and_can_be_shared_again() {
     let server = Server::start();
     let pair = Pair::start(&Redis::single(server.url()).unwrap());
@@ -85,11 +94,13 @@ fn settings_that_cannot_work_are_named() {
     let errors = [
         ("name", Fleet::builder("", single.clone()).check()),
         ("name", Fleet::builder("}", single.clone()).check()),
+        ("node", builder(&single).node("").check()),
         ("sync", builder(&single).sync(Duration::ZERO).start().map(drop)),
         ("plain_keys", builder(&cluster).plain_keys(true).check()),
         ("redis", Redis::single("rediss://127.0.0.1#insecure").map(drop)),
         ("redis", single.ca_certificates("not PEM").map(drop)),
         ("redis.cluster", Redis::cluster(none).map(drop)),
+        ("redis.cluster", Redis::cluster([format!("{url}/2")]).map(drop)),
         ("redis.sentinel", Redis::sentinel(["127.0.0.1:1"], "main").map(drop)),
         ("redis.master", Redis::sentinel([url], "").map(drop)),
     ];
