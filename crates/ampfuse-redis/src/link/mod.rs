@@ -42,12 +42,19 @@ impl Link {
 
     /// Runs the script, connecting first if need be. The request is made only then, so that it is fresh.
     pub async fn sync(&mut self, request: impl FnOnce() -> serde_json::Result<String>) -> Result<Raw, Fault> {
+        let was_connected = self.current.is_some();
         let (mut server, mut connection) = match self.current.take() {
             Some(current) => current,
             None => self.find().await?,
         };
         let request = request()?;
         let mut result = self.run(&server, &mut connection, &request).await;
+        // A connection that was closed says nothing of the server, and without one the node would hear no news until
+        // its next sync. The script ignores a request that it has already run.
+        if was_connected && matches!(result, Err(Failure::Closed(_))) {
+            (server, connection) = self.find().await?;
+            result = self.run(&server, &mut connection, &request).await;
+        }
         if let Err(Failure::Moved(owner)) = result {
             (server, connection) = self.join(*owner).await?;
             result = self.run(&server, &mut connection, &request).await;
@@ -61,7 +68,7 @@ impl Link {
                 self.servers.rotate_left(1);
                 Err(match failure {
                     Failure::Moved(_) => Fault::at(&server, "the cluster has not settled where the fleet's slot is"),
-                    Failure::Other(fault) => fault,
+                    Failure::Closed(fault) | Failure::Other(fault) => fault,
                 })
             }
         }
@@ -76,6 +83,7 @@ impl Link {
             Ok(Ok(raw)) => Ok(raw),
             Ok(Err(error)) => Err(match self.new_owner(server, &error) {
                 Some(owner) => Failure::Moved(Box::new(owner)),
+                None if error.is_connection_dropped() => Failure::Closed(Fault::from_redis(server, &error)),
                 None => Failure::Other(Fault::from_redis(server, &error)),
             }),
             Err(_) => Err(Failure::Other(Fault::silence(server, limit))),
@@ -149,6 +157,7 @@ impl Link {
 
 enum Failure {
     Moved(Box<Server>),
+    Closed(Fault),
     Other(Fault),
 }
 

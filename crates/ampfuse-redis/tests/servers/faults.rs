@@ -4,7 +4,7 @@ use ampfuse::{Breaker, Policy, State, Trip};
 use ampfuse_redis::Redis;
 use ampfuse_testkit::{self as kit, Redis as Server, eventually, free_port};
 
-use crate::{Pair, fail};
+use crate::{Pair, builder, fail};
 
 /// Both nodes notice the fault, serve and trip meanwhile, and share that trip once it is over.
 fn survives(fault: impl FnOnce(&mut Server), repair: impl FnOnce(&mut Server)) {
@@ -63,6 +63,15 @@ fn a_missing_script_is_loaded_again_on_the_same_connection() {
     assert_eq!(server.cli(&["SCRIPT", "FLUSH"]), "OK");
     pair.assert_trips_spread("u");
     assert_eq!(first_client(), before);
+}
+
+#[test]
+fn a_closed_connection_is_made_again_without_waiting_for_the_sync() {
+    let server = Server::start();
+    let pair = Pair::of(builder(&Redis::single(server.url()).unwrap()).sync(Duration::from_secs(3600)));
+    pair.await_connected(true);
+    assert_eq!(server.cli(&["CLIENT", "KILL", "TYPE", "pubsub"]), "2");
+    pair.assert_trips_spread("u");
 }
 
 #[test]
