@@ -19,7 +19,7 @@ use anyhow::{Context, bail};
 
 use self::input::{Logs, Tally};
 use self::replay::Replay;
-use self::report::Section;
+use self::report::{Figures, Section};
 use self::roster::Roster;
 use self::tune::{Goal, Samples};
 use crate::BadInput;
@@ -78,7 +78,7 @@ fn replay(shared: &Shared, json: bool) -> anyhow::Result<()> {
     let mut out = BufWriter::new(anstream::stdout());
     if json {
         report::text::remarks(&mut anstream::stderr(), &tally)?;
-        writeln!(out, "{:#}", report::json(&tally, &reviews))?;
+        writeln!(out, "{}", serde_json::to_string_pretty(&Figures::of(&tally, &reviews))?)?;
     } else {
         report::text::replay(&mut out, &tally, &reviews)?;
     }
@@ -93,7 +93,7 @@ fn tune(shared: &Shared, goal: Goal) -> anyhow::Result<()> {
     let plans = tune::plan_all(&roster, &samples, goal);
     shared.write_report("Tuning", &tally, plans.iter().map(Section::of_plan))?;
 
-    report::text::tune(&mut anstream::stderr(), &tally, &plans, goal)?;
+    report::text::tune(&mut anstream::stderr(), &tally, &plans)?;
     Ok(io::stdout().write_all(tune::file(&config, &plans, &tally, goal).as_bytes())?)
 }
 

@@ -56,7 +56,10 @@ pub fn how_often(seconds_between: f64) -> String {
     if seconds_between > NEVER {
         return "practically never".into();
     }
+    if seconds_between < 1.0 {
+        return "within a second".into();
+    }
     let (length, unit) = UNITS.into_iter().find(|unit| seconds_between >= 2.0 * unit.0).unwrap_or((1.0, "seconds"));
     let amount = seconds_between / length;
-    format!("about once in {amount:.*} {unit}", if amount < 1.0 { 3 } else { usize::from(amount < 10.0) })
+    format!("about once in {amount:.*} {unit}", usize::from(amount < 10.0))
 }

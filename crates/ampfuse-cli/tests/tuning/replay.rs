@@ -98,6 +98,7 @@ fn text_and_page_time_each_incident_and_list_other_trips() {
     let mut rows = outages();
     rows[1800..1803].iter_mut().for_each(|row| row.status = 500);
     let (done, page) = with_page("replay", &POLICY.replace("consecutive: 5", "consecutive: 3"), &jsonl(&rows));
+    assert_has(&page, &["trip: {consecutive: 3}", "open_for: 30s"]);
     for form in [stdout(done), page] {
         assert_has(&form, &["2024-05-01 12:00:30", "200 of 200", "205 ms", "10.4 s", "Error rate", "Latency"]);
         assert_has(

@@ -20,7 +20,7 @@ fn tuned(flags: &[&str], config: &str, rows: &[Row]) -> String {
 fn the_tuned_file_keeps_addresses_explains_itself_and_is_checked_on_unfitted_calls() {
     let (done, page) = with_page("tune", SLUGGISH, &jsonl(&outages()));
     assert_has(&done.stderr, &["2 incidents", "Whole log, before", "Unfitted part, after"]);
-    assert_has(&page, &["State before", "State after", "open_for"]);
+    assert_has(&page, &["State before", "State after", "<td>open_for</td><td>2m</td>", "Unfitted part, after"]);
     let file = stdout(done);
     assert_has(&file, &["# Opens when", "# Probes after", "with the former trip"]);
     assert_eq!(checked(&file)["upstreams"]["pay"]["url"], "http://127.0.0.1:9/v1");
@@ -114,6 +114,7 @@ fn check_says_how_often_each_policy_trips_by_chance() {
     let text = stdout(run(&["check", "--rate", "1", "--errors", "10%"], config, ""));
     // A run of three at one in ten takes 1,110 calls.
     assert_has(&text, &["about once in 18 minutes", "practically never"]);
+    assert_has(&stdout(run(&["check", "--rate", "1e6", "--errors", "100"], config, "")), &["within a second"]);
     assert_refused(run(&["check", "--rate", "1", "--errors", "101"], config, ""), &["0 to 100"]);
     assert_refused(run(&["check", "--rate", "1"], config, ""), &["--errors"]);
 }

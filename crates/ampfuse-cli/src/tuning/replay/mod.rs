@@ -24,6 +24,7 @@ const MAX_DETAILS: usize = 100_000;
 #[derive(Debug)]
 pub struct Review {
     pub breaker: String,
+    pub policy: Policy,
     /// Sorted by name.
     pub upstreams: Vec<(String, Score)>,
     pub story: Story,
@@ -34,8 +35,8 @@ impl Review {
     pub fn of(roster: &Roster<'_>, place: usize, policy: &Policy, patience: Micros, calls: &[Call]) -> Self {
         let mut lane = Lane::new(policy, patience, calls.first().map_or(0, |call| call.start));
         let mut room = MAX_DETAILS;
-        calls.iter().for_each(|call| lane.offer(call, &mut room));
-        lane.finish(roster, place)
+        calls.iter().for_each(|call| lane.offer(roster, call, &mut room));
+        lane.finish(roster, place, policy)
     }
 
     pub fn total(&self) -> Score {
@@ -66,13 +67,15 @@ impl Replay {
         let policy = roster.breakers[place].policy;
         let lane =
             self.lanes[place].get_or_insert_with(|| Lane::new(policy, longest_timeout(policy), call.start).into());
-        lane.offer(&call, &mut self.room);
+        lane.offer(roster, &call, &mut self.room);
     }
 
     /// Sorted by name.
     pub fn finish(self, roster: &Roster<'_>) -> Vec<Review> {
         let lanes = self.lanes.into_iter().enumerate();
-        let mut reviews: Vec<_> = lanes.filter_map(|(place, lane)| Some(lane?.finish(roster, place))).collect();
+        let mut reviews: Vec<_> = lanes
+            .filter_map(|(place, lane)| Some(lane?.finish(roster, place, roster.breakers[place].policy)))
+            .collect();
         reviews.sort_by(|a, b| a.breaker.cmp(&b.breaker));
         reviews
     }
@@ -99,19 +102,20 @@ impl Lane {
         Self { run, patience, scores: Default::default(), narrator }
     }
 
-    fn offer(&mut self, call: &Call, room: &mut usize) {
+    fn offer(&mut self, roster: &Roster<'_>, call: &Call, room: &mut usize) {
         let (fate, is_bad) = (self.run.offer(call), call.is_bad(self.patience));
         self.scores.entry(call.upstream).or_default().add(fate, is_bad);
-        self.narrator.note(call, fate, is_bad, room);
+        self.narrator.note(call, fate, is_bad, room, Timeline::most_slots(roster.breakers.len()));
     }
 
-    fn finish(mut self, roster: &Roster<'_>, place: usize) -> Review {
+    fn finish(mut self, roster: &Roster<'_>, place: usize, policy: &Policy) -> Review {
         let breaker = &roster.breakers[place];
         let score = |&place: &usize| {
             (roster.upstreams[place].name.clone(), self.scores.remove(&(place as u16)).unwrap_or_default())
         };
         let mut upstreams: Vec<_> = breaker.upstreams.iter().map(score).collect();
         upstreams.sort_by(|a, b| a.0.cmp(&b.0));
-        Review { breaker: breaker.name.clone(), upstreams, story: self.narrator.finish(self.run.finish()) }
+        let story = self.narrator.finish(self.run.finish());
+        Review { breaker: breaker.name.clone(), policy: policy.clone(), upstreams, story }
     }
 }

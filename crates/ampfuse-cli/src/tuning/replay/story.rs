@@ -1,6 +1,6 @@
 //! A breaker's trips, set against the log's incidents.
 
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use ampfuse::{Breaker, Cause, Event, EventKind, State, Tripped};
@@ -77,12 +77,15 @@ impl Story {
     }
 }
 
+/// When a breaker tripped and why, or when it closed.
+type Change = (Micros, Option<Tripped>);
+
 /// Writes a [`Story`] as the calls and the breaker's events come.
 #[derive(Debug)]
 pub struct Narrator {
     story: Story,
-    /// When it tripped and why, or when it closed.
-    changes: Receiver<(Micros, Option<Tripped>)>,
+    /// A channel would take kilobytes for each breaker.
+    changes: Arc<Mutex<Vec<Change>>>,
     open: Option<Episode>,
     detector: Detector,
 }
@@ -90,14 +93,16 @@ pub struct Narrator {
 impl Narrator {
     /// Also returns the listener that the breaker needs.
     pub fn new(start: Micros) -> (Self, impl Fn(&Breaker, &Event) + Send + Sync + 'static) {
-        let (sender, changes) = channel();
+        let changes = Arc::<Mutex<Vec<Change>>>::default();
+        let inbox = changes.clone();
         let listener = move |_: &Breaker, event: &Event| {
             let why = match &event.kind {
                 EventKind::Transition { cause: Cause::Tripped(why), .. } => Some(why.clone()),
                 EventKind::Transition { to: State::Closed, .. } => None,
                 _ => return,
             };
-            _ = sender.send((micros(event.at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()), why));
+            let at = micros(event.at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+            inbox.lock().unwrap_or_else(PoisonError::into_inner).push((at, why));
         };
         let story = Story {
             trips: 0,
@@ -112,12 +117,12 @@ impl Narrator {
     }
 
     /// `room` is how many more episodes and incidents may be kept.
-    pub fn note(&mut self, call: &Call, fate: Fate, is_bad: bool, room: &mut usize) {
+    pub fn note(&mut self, call: &Call, fate: Fate, is_bad: bool, room: &mut usize, most_slots: u64) {
         self.catch_up(room);
         if let Some(episode) = &mut self.open {
             episode.good_refused += u64::from(fate == Fate::Refused && !is_bad);
         }
-        self.story.timeline.add(call, is_bad);
+        self.story.timeline.add(call, is_bad, most_slots);
         if let Some(incident) = self.detector.note(call, is_bad).filter(|_| self.story.claim(room)) {
             self.story.incidents.push(incident);
         }
@@ -135,7 +140,7 @@ impl Narrator {
     }
 
     fn catch_up(&mut self, room: &mut usize) {
-        while let Ok((at, why)) = self.changes.try_recv() {
+        for (at, why) in self.changes.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
             if let Some(why) = why {
                 self.story.trips += 1;
                 self.open = Some(Episode { opened: at, closed: None, why, good_refused: 0 });

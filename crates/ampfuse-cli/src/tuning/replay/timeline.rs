@@ -2,7 +2,8 @@
 
 use crate::tuning::call::{Call, Micros, SECOND};
 
-const MAX_SLOTS: u64 = 256;
+/// Each timeline gets fewer slots where there are over a thousand.
+const SLOTS_IN_ALL: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
@@ -36,14 +37,20 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// How many slots each may have, among so many timelines.
+    pub fn most_slots(timelines: usize) -> u64 {
+        (SLOTS_IN_ALL / timelines.next_power_of_two()).clamp(32, 256) as u64
+    }
+
     pub fn new(start: Micros) -> Self {
         Self { start, slots: Vec::new(), slot_width: SECOND }
     }
 
-    pub fn add(&mut self, call: &Call, is_bad: bool) {
+    pub fn add(&mut self, call: &Call, is_bad: bool, most_slots: u64) {
         let offset = call.start - self.start;
-        while offset >= self.slot_width * MAX_SLOTS {
+        while offset >= self.slot_width * most_slots {
             self.widen();
+            self.slots.shrink_to(most_slots as usize);
         }
         let number = (offset / self.slot_width) as u32;
         let slot = Slot { number, slowest: call.duration, calls: 1, bad: is_bad.into(), total_time: call.took() };
@@ -61,5 +68,23 @@ impl Timeline {
         self.slot_width *= 2;
         self.slots.iter_mut().for_each(|slot| slot.number /= 2);
         self.slots.dedup_by(|later, earlier| (later.number == earlier.number).then(|| earlier.absorb(later)).is_some());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tuning::call::Ending;
+
+    #[test]
+    fn a_timeline_gives_up_slots_and_no_calls_as_others_appear() {
+        let mut timeline = Timeline::new(0);
+        for second in 0..=1000 {
+            let call = Call { start: second * SECOND, duration: 1, upstream: 0, ending: Ending::Success };
+            assert!(second < 1000 || timeline.slots.len() == 250);
+            timeline.add(&call, false, Timeline::most_slots(if second < 1000 { 1 } else { 10_000 }));
+        }
+        assert_eq!(timeline.slots.capacity(), 32);
+        assert_eq!(timeline.slots.iter().map(|slot| slot.calls).sum::<u64>(), 1001);
     }
 }

@@ -17,6 +17,7 @@ use crate::tuning::words::{count, span};
 /// The breakers with the most trouble get a section. The overview has them all.
 const MAX_SECTIONS: usize = 50;
 const MAX_ROWS: usize = 200;
+const KEYS_SHOWN: [&str; 5] = ["trip", "open_for", "half_open", "timeout", "concurrency"];
 
 /// One breaker.
 #[derive(Debug)]
@@ -73,6 +74,10 @@ impl Display for Page<'_> {
             writeln!(f, "<section><h2>Overview</h2>{}</section>", overview(&sections))?;
         }
         sections.iter().take(MAX_SECTIONS).try_for_each(|section| section.fmt(f))?;
+        if sections.len() > MAX_SECTIONS {
+            let note = format!("Only the {MAX_SECTIONS} breakers with the most trouble have a timeline.");
+            writeln!(f, r#"<p class="note">{note}</p>"#)?;
+        }
         writeln!(
             f,
             "<footer><h2>Method</h2><p>The calls went through the real breaker on a simulated clock, overlapping as \
@@ -87,7 +92,8 @@ fn overview(sections: &[&Section<'_>]) -> Table {
     let row = |Section { review, .. }: &&Section<'_>| {
         let (total, story) = (review.total(), &review.story);
         let counts = [total.calls, story.incidents.len() as u64, story.trips, total.bad_spared, total.good_refused];
-        [phrases::title(review)].into_iter().chain(counts.map(count)).chain([span(story.time_open)]).collect()
+        let open = if story.trips == 0 { "-".into() } else { span(story.time_open) };
+        [phrases::title(review)].into_iter().chain(counts.map(count)).chain([open]).collect()
     };
     let heads = &["Breaker", "Calls", "Incidents", "Trips", "Bad spared", "Good refused", "Open for"];
     Table { heads, rows: sections.iter().map(row).collect(), omitted: 0 }
@@ -98,6 +104,10 @@ impl Display for Section<'_> {
         let Self { review, plan } = *self;
         let (title, story) = (phrases::title(review), &review.story);
         writeln!(f, r#"<section><h2>{}</h2><p class="quiet">{}</p>"#, Text(&title), phrases::extent(review))?;
+        let policy = json!(review.policy);
+        f.write_str(r#"<p class="policy">"#)?;
+        KEYS_SHOWN.iter().try_for_each(|key| write!(f, "<code>{key}: {}</code> ", Text(&flow(&policy[key]))))?;
+        f.write_str("</p>")?;
 
         let former = plan.map(|plan| phrases::figures(&plan.before)).unwrap_or_default();
         f.write_str(r#"<dl class="figures">"#)?;
@@ -105,7 +115,7 @@ impl Display for Section<'_> {
             let was = former
                 .iter()
                 .find(|former| former.0 == label && former.1 != figure)
-                .map(|former| format!("<s>{}</s> ", former.1));
+                .map(|former| format!("<small>{} →</small> ", former.1));
             write!(
                 f,
                 r#"<div><dt>{label}</dt><dd class="figure">{}{figure}</dd><dd>{remark}</dd></div>"#,
@@ -120,7 +130,9 @@ impl Display for Section<'_> {
         };
         writeln!(f, "{}", Chart::new(story, states))?;
         if let Some(plan) = plan {
-            writeln!(f, "<p>{}</p>{}", Text(&plan.findings.join(" ")), choices(plan))?;
+            let findings = plan.findings.join(" ");
+            writeln!(f, r#"<p>{}</p><div class="choices">{}</div>"#, Text(&findings), choices(plan))?;
+            phrases::costs(plan).fmt(f)?;
         }
         let tables = [
             phrases::members(review, MAX_ROWS),
@@ -136,10 +148,12 @@ impl Display for Section<'_> {
 }
 
 fn choices(plan: &Plan) -> Table {
-    let policy = json!(plan.policy);
-    let rows =
-        plan.reasons.iter().map(|reason| vec![reason.key.into(), flow(&policy[reason.key]), reason.text.clone()]);
-    Table { heads: &["Key", "New value", "Why"], rows: rows.collect(), omitted: 0 }
+    let policies = [&plan.before, &plan.after].map(|review| json!(review.policy));
+    let rows = plan.reasons.iter().map(|reason| {
+        let [former, new] = policies.each_ref().map(|policy| flow(&policy[reason.key]));
+        vec![reason.key.into(), former, new, reason.text.clone()]
+    });
+    Table { heads: &["Key", "Before", "After", "Why"], rows: rows.collect(), omitted: 0 }
 }
 
 impl Display for Table {

@@ -1,6 +1,7 @@
 //! The tables and sentences that the text and the page have in common.
 
 use crate::tuning::replay::{Response, Review, Score, Story};
+use crate::tuning::tune::Plan;
 use crate::tuning::words::{count, moment, percent, plural, printable, span};
 
 pub const ABRIDGED: &str = "There were too many trips and incidents to list. The figures count them all.";
@@ -80,4 +81,17 @@ pub fn members(review: &Review, most: usize) -> Table {
         vec![printable(name), count(score.calls), count(score.bad_spared), count(score.good_refused)]
     });
     Table::new(&["Upstream", "Calls", "Bad calls spared", "Good calls refused"], rows, most)
+}
+
+/// Before and after, on all the calls and on those that had no part in the choice.
+pub fn costs(plan: &Plan) -> Table {
+    let row = |label: &str, score: Score, trips: String| {
+        let cost = count(score.cost(plan.weight).round() as u64);
+        vec![label.into(), trips, count(score.bad_let_through()), count(score.good_lost()), cost]
+    };
+    let whole = [("Whole log, before", &plan.before), ("Whole log, after", &plan.after)];
+    let whole = whole.map(|(label, review)| row(label, review.total(), count(review.story.trips)));
+    let unseen = ["Unfitted part, before", "Unfitted part, after"].into_iter().zip(plan.held_out.into_iter().flatten());
+    let rows = whole.into_iter().chain(unseen.map(|(label, score)| row(label, score, String::new()))).collect();
+    Table { heads: &["", "Trips", "Bad let through", "Good refused or cut", "Cost"], rows, omitted: 0 }
 }

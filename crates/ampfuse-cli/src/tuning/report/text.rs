@@ -8,8 +8,8 @@ use super::LIMIT_OF_METHOD;
 use super::phrases::{self, Table};
 use crate::tuning::call::Micros;
 use crate::tuning::input::Tally;
-use crate::tuning::replay::{Review, Score, Story};
-use crate::tuning::tune::{Goal, Plan};
+use crate::tuning::replay::{Review, Story};
+use crate::tuning::tune::Plan;
 use crate::tuning::words::{count, percent, span};
 
 const BOLD: Style = Style::new().bold();
@@ -36,25 +36,13 @@ pub fn replay(out: &mut impl Write, tally: &Tally, reviews: &[Review]) -> io::Re
     writeln!(out, "\n{}", LIMIT_OF_METHOD.replace(": ", ":\n"))
 }
 
-pub fn tune(out: &mut impl Write, tally: &Tally, plans: &[Plan], goal: Goal) -> io::Result<()> {
+pub fn tune(out: &mut impl Write, tally: &Tally, plans: &[Plan]) -> io::Result<()> {
     writeln!(out, "Read {}", tally.summary())?;
     remarks(out, tally)?;
     for plan in plans {
         writeln!(out, "\n{BOLD}{}{BOLD:#}", phrases::title(&plan.before))?;
         plan.findings.iter().try_for_each(|finding| writeln!(out, "  {finding}"))?;
-        let row = |label: &str, score: Score, trips: String| {
-            let cost = count(score.cost(goal.weight).round() as u64);
-            vec![label.into(), trips, count(score.bad_let_through()), count(score.good_lost()), cost]
-        };
-        let whole = [("Whole log, before", &plan.before), ("Whole log, after", &plan.after)];
-        let whole = whole.map(|(label, review)| row(label, review.total(), count(review.story.trips)));
-        let unseen =
-            ["Unfitted part, before", "Unfitted part, after"].into_iter().zip(plan.held_out.into_iter().flatten());
-        let rows = whole.into_iter().chain(unseen.map(|(label, score)| row(label, score, String::new()))).collect();
-        table(
-            out,
-            &Table { heads: &["", "Trips", "Bad let through", "Good refused or cut", "Cost"], rows, omitted: 0 },
-        )?;
+        table(out, &phrases::costs(plan))?;
     }
     Ok(())
 }

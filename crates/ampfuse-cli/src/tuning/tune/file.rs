@@ -35,7 +35,7 @@ pub fn file(config: &Config, plans: &[Plan], tally: &Tally, goal: Goal) -> Strin
             comment("", "The logs have no calls to it, so its policy is kept.".into());
             continue;
         };
-        upstream.settings.policy = plan.policy.clone();
+        upstream.settings.policy = plan.after.policy.clone();
         let advice =
             if unaddressed.contains(name) { "\nGive it a url or hosts: the log does not say where it is." } else { "" };
         comment("", plan.findings.join("\n") + advice);

@@ -48,7 +48,8 @@ fn patience(text: &str) -> Result<Duration, String> {
 /// What is recommended for one breaker, and why.
 #[derive(Debug)]
 pub struct Plan {
-    pub policy: Policy,
+    /// What a good call lost costs.
+    pub weight: f64,
     /// What the log showed, and what came of it.
     pub findings: Vec<String>,
     /// For each key that was chosen.
@@ -108,7 +109,7 @@ fn plan(roster: &Roster<'_>, place: usize, calls: &[Call], goal: Goal) -> Plan {
     }
     let review = |policy| Review::of(roster, place, policy, patience, calls);
     let (before, after) = rayon::join(|| review(current), || review(&policy));
-    Plan { policy, findings, reasons, before, after, held_out }
+    Plan { weight: goal.weight, findings, reasons, before, after, held_out }
 }
 
 fn describe(profile: &Profile, calls: usize, patience: Micros) -> String {
