@@ -5,6 +5,10 @@
 
 mod call;
 pub mod chance;
+#[cfg(test)]
+mod fixtures;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod replay;
 mod report;

@@ -55,6 +55,34 @@ fn a_row_cut_off_inside_quotes_takes_no_other_with_it() {
 }
 
 #[test]
+fn a_row_cut_off_before_its_upstream_is_skipped_and_one_with_no_outcome_is_not() {
+    let report = replayed("{}", "time,status,duration_ms,upstream,outcome\n1,200,5,pay\n2,200,5,pay,\n3,200,5");
+    assert_eq!([&report["skipped"], &report["left_out"], &report["upstreams"][0]["calls"]], [1, 0, 2]);
+}
+
+#[test]
+fn rows_that_sorting_left_above_the_header_are_read() {
+    let report = replayed("{}", "Calls in May\n1,200,5\n2,200,5\n#time,status,duration_ms\n3,200,5\n");
+    assert_eq!([&report["lines"], &report["upstreams"][0]["calls"]], [3, 3]);
+}
+
+#[test]
+fn a_spreadsheets_day_numbers_are_not_taken_for_seconds() {
+    let log = |first| format!("time,status,duration_ms\n{first},200,5\n45413.5001,200,5\n");
+    assert_refused(run(&["replay", "log"], "{}", log("45413.5")), &["line 2", "count of days"]);
+    assert_eq!(replayed("{}", log("0"))["upstreams"][0]["calls"], 2);
+}
+
+#[test]
+fn a_log_with_no_calls_says_why() {
+    assert_has(
+        &stdout(run(&["replay", "log"], "{}", "time,upstream,status,duration_ms\n1,,200,5\n")),
+        &["no upstream"],
+    );
+    assert_refused(run(&["replay", "log"], "{}", "2024-05-01T11:59:00.001Z INFO  Got SIGHUP.\n"), &["--access-log"]);
+}
+
+#[test]
 fn files_are_merged_by_time_whatever_their_order() {
     let (odd, even): (Vec<_>, Vec<_>) = outages().into_iter().partition(|row| row.at % 200 == 0);
     let year_before = Row { at: -365 * 86_400_000, upstream: "search", ..odd[0] };

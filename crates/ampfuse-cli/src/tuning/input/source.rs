@@ -1,8 +1,10 @@
 //! One log file, from its lines to its calls.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
+use anyhow::bail;
 use indicatif::ProgressBar;
 
 use super::formats::{self, Entry, Flaw, Format, Reader, Reading, Rename, Verdict};
@@ -18,6 +20,8 @@ const BATCH: usize = 256;
 const MAX_NAME: usize = 512;
 const MAX_LINES_IN_A_CELL: usize = 100;
 const MAX_CALLS_TO_SPREAD: usize = 1 << 18;
+/// Spreadsheets count days, and these are the years 2000 to 2064. As Unix seconds they are a few hours of 1970.
+const DAY_NUMBERS: Range<Micros> = 36_526 * SECOND..60_000 * SECOND;
 
 pub struct Source {
     lines: Lines,
@@ -155,6 +159,13 @@ impl Intake {
         roster: &mut Roster<'_>,
         sorter: &mut Sorter,
     ) -> anyhow::Result<()> {
+        if self.account.calls == 0 && DAY_NUMBERS.contains(&entry.stamp.micros) {
+            bail!(BadInput(format!(
+                "{}: the time in line {number} looks like a spreadsheet's count of days, not Unix seconds; \
+                 save that column as yyyy-mm-dd hh:mm:ss.000",
+                self.account.name
+            )));
+        }
         let upstream = roster.place_of(&entry.upstream)?;
         let ending = match entry.verdict {
             Verdict::Status(status) => roster.upstreams[usize::from(upstream)].judge(status),

@@ -81,7 +81,8 @@ impl Tally {
         });
         let mut notes = Vec::new();
         if calls == 0 {
-            notes.push("The logs hold no calls.".into());
+            let why = " A line is left out if it names no upstream, or is a proxy's own message or refusal.";
+            notes.push(format!("The logs hold no calls.{}", if left_out > 0 { why } else { "" }));
         }
         if let untimed @ 1.. = sum(|a| a.untimed) {
             notes.push(format!(

@@ -21,13 +21,13 @@ pub struct Choice {
 }
 
 pub fn head(lines: &mut Lines) -> io::Result<Vec<Line<'static>>> {
-    let (mut head, mut voters, mut bytes, mut proxies) = (Vec::new(), 0, 0, proxies());
+    let (mut head, mut voters, mut bytes, mut readers) = (Vec::new(), 0, 0, headerless(Columns::new(&[])));
     while voters < VOTERS
         && bytes < MAX_HEAD
         && let Some(line) = lines.next()?
     {
         let text = line.text.as_deref().unwrap_or_default();
-        let is_chatter = proxies.iter_mut().any(|(_, reader)| reader.read(text) == Ok(Reading::Chatter));
+        let is_chatter = readers.iter_mut().any(|(_, reader)| reader.read(text) == Ok(Reading::Chatter));
         voters += usize::from(!is_chatter);
         bytes += text.len();
         head.push(line.into_owned());
@@ -46,13 +46,17 @@ pub fn choose(head: &[Line<'_>], wanted: Option<Format>, renames: &[Rename]) -> 
     let header = best_header(&texts, &columns).filter(|_| is_wanted(Format::Csv));
     let lacking = header.as_ref().and_then(|header| columns.lacking(&header.names));
     if let Some(Header { line, separator, names }) = header.filter(|_| lacking.is_none()) {
-        let reader = Reader::Table(table::Reader::new(separator, names, &columns).into());
-        return Ok(Choice { reader: Some(reader), titles: line + 1 });
+        let mut reader = Reader::Table(table::Reader::new(separator, names, &columns, &texts).into());
+        // Sorting a file may leave rows above its header.
+        let first_row = texts[..line].iter().position(|text| matches!(reader.read(text), Ok(Reading::Call(_))));
+        return Ok(Choice { reader: Some(reader), titles: first_row.unwrap_or(line + 1) });
     }
 
-    let others = proxies().into_iter().chain([(Format::Jsonl, Reader::Json(json::Reader(columns)))]);
-    let others = others.filter(|(format, _)| is_wanted(*format));
+    let others = headerless(columns).into_iter().filter(|(format, _)| is_wanted(*format));
     match others.map(|(_, mut reader)| (votes(&mut reader, &texts), reader)).max_by_key(|(votes, _)| *votes) {
+        Some(((0, chatter), Reader::Json(_))) if chatter > texts.len() / 2 => {
+            Err("it has a program's messages, and no calls; the sidecar logs those with --access-log".into())
+        }
         Some(((requests, chatter), reader)) if wanted.is_some() || requests > 0 || chatter > texts.len() / 2 => {
             Ok(Choice { reader: Some(reader), titles: 0 })
         }
@@ -60,11 +64,12 @@ pub fn choose(head: &[Line<'_>], wanted: Option<Format>, renames: &[Rename]) -> 
     }
 }
 
-fn proxies() -> [(Format, Reader); 3] {
+fn headerless(columns: Columns) -> [(Format, Reader); 4] {
     [
         (Format::Envoy, Reader::Envoy),
         (Format::Haproxy, Reader::Haproxy(Default::default())),
         (Format::Nginx, Reader::Nginx(Default::default())),
+        (Format::Jsonl, Reader::Json(json::Reader(columns))),
     ]
 }
 
@@ -91,7 +96,7 @@ fn best_header(texts: &[&str], columns: &Columns) -> Option<Header> {
         let mut splitter = Splitter::new(separator);
         for (line, text) in texts.iter().enumerate().take(VOTERS) {
             let Ok(row) = splitter.split(text.trim_start_matches(['#', '\u{feff}'])) else { continue };
-            let names = || row.iter().map(table::tidy);
+            let names = || table::as_names(row);
             let known = names().filter(|name| columns.find(name).is_some()).count();
             let score = (known, names().filter(|name| !name.is_empty()).count());
             if score.1 >= 2 && score > best.as_ref().map_or((0, 2), |(score, _)| *score) {

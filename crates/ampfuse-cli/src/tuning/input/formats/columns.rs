@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use super::{Entry, Flaw, Reading, SOLE_UPSTREAM, Verdict, values};
+use super::{Entry, Flaw, Reading, SOLE_UPSTREAM, Verdict, is_nameless, values};
 use crate::tuning::call::{Ending, Fault};
 use crate::tuning::words::excerpt;
 
 const NAMES: [&str; 5] = ["time", "upstream", "status", "duration_ms", "outcome"];
+pub const DURATION: usize = 3;
+pub const OUTCOME: usize = 4;
 const OPTIONAL: [&str; 2] = ["upstream", "outcome"];
 const NAMES_SHOWN: usize = 12;
 
@@ -88,15 +90,15 @@ fn is_alike(a: &str, b: &str) -> bool {
     a.len() == b.len() && a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
-pub fn read(cells: Cells<'_>) -> Result<Reading<'_>, Flaw> {
+pub fn read(cells: Cells<'_>, decimal_mark: Option<char>) -> Result<Reading<'_>, Flaw> {
     let [time, upstream, status, duration, outcome] = cells;
     let outcome_is = |word| text(&outcome).eq_ignore_ascii_case(word);
     let stamp = values::time(text(&time))?;
     let upstream = upstream.unwrap_or(SOLE_UPSTREAM.into());
-    if outcome_is("refused") || matches!(&*upstream, "" | "-") {
+    if outcome_is("refused") || is_nameless(&upstream) {
         return Ok(Reading::NoCall);
     }
-    let (status, duration) = (values::status(text(&status))?, values::milliseconds(text(&duration))?);
+    let (status, duration) = (values::status(text(&status))?, values::milliseconds(text(&duration), decimal_mark)?);
     let verdict = if outcome_is("success") {
         Verdict::Known(Ending::Success)
     } else if outcome_is("failure") {

@@ -1,7 +1,7 @@
 //! Envoy's default access log, and Istio's, which has more fields between the same ones.
 
-use super::fields::{Field, Fields, begins_like};
-use super::{Entry, Flaw, Reading, Verdict, values};
+use super::fields::{Field, Fields, begins_like, without_container};
+use super::{Entry, Flaw, Reading, Verdict, is_nameless, values};
 use crate::config::canonical_host;
 use crate::tuning::call::{Ending, Fault, MILLISECOND};
 
@@ -11,7 +11,7 @@ const OWN_REFUSALS: [&str; 11] = ["UO", "NR", "NC", "RL", "RLSE", "UAEX", "OM", 
 const NO_ANSWER: [&str; 4] = ["UH", "UF", "UC", "UT"];
 
 pub fn read(line: &str) -> Result<Reading<'_>, Flaw> {
-    let chatter = || is_chatter(line).then_some(Reading::Chatter);
+    let chatter = || is_chatter(without_container(line)).then_some(Reading::Chatter);
     request(line).or_else(chatter).ok_or(Flaw::Shape("a line of Envoy's or Istio's default log"))
 }
 
@@ -23,10 +23,10 @@ fn request(line: &str) -> Option<Reading<'_>> {
     let duration = values::length(third_number_in_a_row(&mut fields)?, MILLISECOND);
     // The upstream's own time, X-Forwarded-For, the user agent and the request's id come first.
     fields.nth(3)?;
-    let authority = fields.quoted()?;
+    let upstream = canonical_host(fields.quoted()?);
 
     let has = |wanted: &[&str]| flags != "-" && flags.split(',').any(|flag| wanted.contains(&flag));
-    if has(&OWN_REFUSALS) || matches!(authority, "-" | "") {
+    if has(&OWN_REFUSALS) || is_nameless(&upstream) {
         return Some(Reading::NoCall);
     }
     let verdict = if status == 0 && has(&["DC"]) {
@@ -36,7 +36,7 @@ fn request(line: &str) -> Option<Reading<'_>> {
     } else {
         Verdict::Status(status)
     };
-    Some(Reading::Call(Entry { stamp, duration, upstream: canonical_host(authority), verdict }))
+    Some(Reading::Call(Entry { stamp, duration, upstream, verdict }))
 }
 
 /// The duration follows the bytes received and sent, wherever a version puts those.

@@ -62,3 +62,9 @@ pub fn begins_like(text: &str, pattern: &str) -> bool {
     let agree = |(byte, wanted): (u8, u8)| if wanted == b'9' { byte.is_ascii_digit() } else { byte == wanted };
     text.len() >= pattern.len() && text.bytes().zip(pattern.bytes()).all(agree)
 }
+
+/// Without the `web-1  | ` that Docker Compose puts before each line.
+pub fn without_container(line: &str) -> &str {
+    let after_name = line.trim_start().split_once(' ').and_then(|(_, rest)| rest.trim_start().strip_prefix('|'));
+    after_name.unwrap_or(line).trim_start()
+}

@@ -44,7 +44,7 @@ impl fmt::Display for Flaw {
             Self::Status(text) => write!(f, "the status {text} is not an HTTP status, or 0 for no answer"),
             Self::Duration(text) => write!(f, "the duration {text} is not a number of milliseconds, 0 or more"),
             Self::Ambiguous(text) => {
-                write!(f, "the comma in {text} may mark decimals or thousands; write a decimal point, or neither")
+                write!(f, "the duration {text} may have decimals or thousands; save it with no thousands separator")
             }
             Self::LongName => f.write_str("the upstream's name is over 512 bytes long"),
             Self::Late { behind, line } => write!(

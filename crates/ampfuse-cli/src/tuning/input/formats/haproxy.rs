@@ -4,7 +4,7 @@ use memchr::memchr_iter;
 
 use super::fields::Fields;
 use super::values::{self, Dates};
-use super::{Entry, Flaw, Reading, Stamp, Verdict};
+use super::{Entry, Flaw, Reading, Stamp, Verdict, is_nameless};
 use crate::tuning::call::{Ending, Fault, MILLISECOND};
 
 /// What HAProxy says of itself, its servers' health, and connections that never became requests.
@@ -54,7 +54,7 @@ impl Reader {
         let &[cause, stage, _, _] = fields.bare()?.as_bytes() else { return None };
 
         let verdict = match (cause, stage) {
-            _ if server == "<STATS>" || rest.trim_ascii_end().ends_with("\"<BADREQ>\"") => None,
+            _ if is_nameless(backend) || server == "<STATS>" || rest.trim_ascii_end().ends_with("\"<BADREQ>\"") => None,
             // Before a whole request had come, or an answer that it made itself.
             (_, b'R' | b'T') | (b'L', _) | (b'P', b'C') => None,
             (b'C', _) => Some(Verdict::Known(Ending::HangUp)),

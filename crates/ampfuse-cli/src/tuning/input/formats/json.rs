@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::columns::{self, Cells, Columns};
+use super::fields::begins_like;
 use super::{Flaw, Reading};
 
 #[derive(Debug)]
@@ -16,13 +17,30 @@ pub struct Reader(pub Columns);
 impl Reader {
     pub fn read<'a>(&self, line: &'a str) -> Result<Reading<'a>, Flaw> {
         let mut json = serde_json::Deserializer::from_str(line);
-        let cells = json.deserialize_map(Row(&self.0)).and_then(|cells| json.end().map(|()| cells)).map_err(flaw)?;
+        let cells = match json.deserialize_map(Row(&self.0)).and_then(|cells| json.end().map(|()| cells)) {
+            Ok(cells) => cells,
+            Err(_) if is_our_text_log(line) => return Ok(Reading::Chatter),
+            Err(error) => return Err(flaw(error)),
+        };
         if self.0.are_in(&cells) {
-            return columns::read(cells);
+            return columns::read(cells, Some('.'));
         }
         let object: Map<String, Value> = serde_json::from_str(line).map_err(flaw)?;
+        if is_our_json_log(&object) {
+            return Ok(Reading::Chatter);
+        }
         Err(Flaw::Missing(self.0.lacking(&object.keys().collect::<Vec<_>>()).unwrap_or_default()))
     }
+}
+
+/// With `--access-log -`, the sidecar's messages stand among its calls.
+fn is_our_text_log(line: &str) -> bool {
+    let is_level = |word| matches!(word, "ERROR" | "WARN" | "INFO" | "DEBUG");
+    begins_like(line, "9999-99-99T99:99:99.999Z ") && line.split(' ').nth(1).is_some_and(is_level)
+}
+
+fn is_our_json_log(object: &Map<String, Value>) -> bool {
+    object.keys().take(3).eq(["timestamp", "level", "message"]) && (object.len() == 3 || object.contains_key("breaker"))
 }
 
 fn flaw(error: serde_json::Error) -> Flaw {

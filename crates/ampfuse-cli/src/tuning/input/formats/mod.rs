@@ -2,6 +2,7 @@
 
 mod choice;
 mod columns;
+mod decimals;
 mod envoy;
 mod fields;
 mod flaw;
@@ -22,6 +23,11 @@ use crate::tuning::call::{Ending, Micros};
 
 /// The name of the one upstream of a log that names none.
 const SOLE_UPSTREAM: &str = "upstream";
+
+/// Whether a line's place for the upstream is blank.
+fn is_nameless(upstream: &str) -> bool {
+    matches!(upstream.trim(), "" | "-")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

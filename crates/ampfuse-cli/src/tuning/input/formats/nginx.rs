@@ -1,8 +1,8 @@
 //! nginx's `combined`, its stock `main`, and ingress-nginx's, each of which extends the one before.
 
-use super::fields::{Field, Fields, begins_like};
+use super::fields::{Field, Fields, begins_like, without_container};
 use super::values::{self, Dates};
-use super::{Entry, Flaw, Reading, SOLE_UPSTREAM, Stamp, Verdict};
+use super::{Entry, Flaw, Reading, SOLE_UPSTREAM, Stamp, Verdict, is_nameless};
 use crate::tuning::call::{Ending, Micros, SECOND};
 
 const CLIENT_CLOSED_REQUEST: u16 = 499;
@@ -29,7 +29,7 @@ pub struct Reader(Dates);
 
 impl Reader {
     pub fn read<'a>(&mut self, line: &'a str) -> Result<Reading<'a>, Flaw> {
-        let chatter = || is_chatter(line.trim_start()).then_some(Reading::Chatter);
+        let chatter = || is_chatter(without_container(line)).then_some(Reading::Chatter);
         self.request(line).or_else(chatter).ok_or(Flaw::Shape("a line of nginx's `combined` log"))
     }
 
@@ -46,7 +46,7 @@ impl Reader {
             Some((duration, upstream)) => (Some(duration), upstream),
             None => (fields.find_map(request_time), SOLE_UPSTREAM),
         };
-        if !is_well_formed(request) || matches!(upstream, "" | "-" | "internal") {
+        if !is_well_formed(request) || is_nameless(upstream) || upstream == "internal" {
             return Some(Reading::NoCall);
         }
         let verdict =

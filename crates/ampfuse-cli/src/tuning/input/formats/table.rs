@@ -4,8 +4,8 @@ use std::io::{Cursor, SeekFrom};
 
 use csv::{Position, ReaderBuilder, StringRecord};
 
-use super::columns::{self, Cells, Columns};
-use super::{Flaw, Reading};
+use super::columns::{self, Cells, Columns, DURATION, OUTCOME};
+use super::{Flaw, Reading, decimals};
 
 pub const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -46,17 +46,29 @@ pub struct Reader {
     header: Vec<String>,
     /// Where each column that we read stands in a row, and which it is.
     places: Vec<(usize, usize)>,
+    decimal_mark: Option<char>,
 }
 
 impl Reader {
-    pub fn new(separator: u8, header: Vec<String>, columns: &Columns) -> Self {
+    /// `first_lines` show how its numbers are written.
+    pub fn new(separator: u8, header: Vec<String>, columns: &Columns, first_lines: &[&str]) -> Self {
         let places = header.iter().enumerate().filter_map(|(place, name)| Some((place, columns.find(name)?)));
-        Self { splitter: Splitter::new(separator), places: places.collect(), header }
+        let (mut splitter, places) = (Splitter::new(separator), places.collect::<Vec<_>>());
+        // Spreadsheets write semicolons in the countries where a point may part thousands.
+        let decimal_mark = match places.iter().find(|(_, column)| *column == DURATION) {
+            Some(&(place, _)) if separator == b';' => {
+                let duration = |line: &&str| Some(tidy(splitter.split(line).ok()?.get(place)?).to_owned());
+                let is_number = |cell: &String| decimals::parse(cell).is_some();
+                decimals::mark_of(&first_lines.iter().filter_map(duration).filter(is_number).collect::<Vec<_>>())
+            }
+            _ => Some('.'),
+        };
+        Self { splitter, header, places, decimal_mark }
     }
 
     pub fn read(&mut self, line: &str) -> Result<Reading<'_>, Flaw> {
         let row = self.splitter.split(line)?;
-        let is_header = row.iter().map(tidy).eq(self.header.iter().map(String::as_str));
+        let is_header = as_names(row).eq(self.header.iter().map(String::as_str));
         if is_header || row.iter().all(|cell| tidy(cell).is_empty()) {
             return Ok(Reading::Filler);
         }
@@ -66,14 +78,22 @@ impl Reader {
         }
         let mut cells = Cells::default();
         for &(place, column) in &self.places {
-            cells[column].get_or_insert(tidy(row.get(place).unwrap_or_default()).into());
+            // Some programs drop a row's empty last cells, and only an outcome may be empty.
+            let cell = row.get(place).or((column == OUTCOME).then_some(""));
+            let cell = cell.ok_or(Flaw::Shape("a row that fits the header: it has too few cells"))?;
+            cells[column].get_or_insert(tidy(cell).into());
         }
-        columns::read(cells)
+        columns::read(cells, self.decimal_mark)
     }
 }
 
+/// A header may be written as a comment.
+pub fn as_names(row: &StringRecord) -> impl Iterator<Item = &str> {
+    row.iter().map(|cell| tidy(cell.trim_start_matches('#')))
+}
+
 /// Without padding. To CSV, quotes that follow a space are a part of the cell.
-pub fn tidy(cell: &str) -> &str {
+fn tidy(cell: &str) -> &str {
     let trimmed = cell.trim();
     let inside_quotes = || trimmed.strip_prefix('"')?.strip_suffix('"');
     if cell.starts_with(' ') { inside_quotes().unwrap_or(trimmed) } else { trimmed }

@@ -5,22 +5,13 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::tuning::call::{Fault, MILLISECOND, SECOND};
+use crate::tuning::fixtures::*;
 use crate::tuning::input::lines::Lines;
 
 /// 2024-05-01T12:00:00Z
 const NOON: Micros = 1_714_564_800 * SECOND;
 const NO_ANSWER: Verdict = Verdict::Known(Ending::Failure(Fault::NoAnswer));
 const HANG_UP: Verdict = Verdict::Known(Ending::HangUp);
-
-const JSON: &str = r#"{"time":"2024-05-01T14:00:00.250+02:00","upstream":"pay","status":200,"duration_ms":12.0}"#;
-const CSV: &str = "Duration ms;TIME;note;Status;upstream\n12,0;1714564800250;\"a;b\";200;pay";
-const ENVOY: &str =
-    r#"[2024-05-01T12:00:00.250Z] "GET /a HTTP/2" 200 - 0 9 12 11 "-" "my "odd"agent" "id" "Pay" "10.0.0.1:80""#;
-const ISTIO: &str =
-    r#"[2024-05-01T12:00:00.250Z] "GET /a HTTP/1.1" 200 - via_upstream - "-" 0 9 12 - "-" "b" "id" "pay" "-" out -"#;
-const HAPROXY: &str = "May  1 12:00:00 lb haproxy[7]: 10.0.0.9:4000 [01/May/2024:12:00:00.250] web~ pay/one \
-                       1/0/2/12/+40 200 +90 - - ---- 1/1/0/0/0 0/0 {a b|c} \"GET /a HTTP/1.1\"";
-const NGINX: &str = r#"10.0.0.9 - - [01/May/2024:14:00:00 +0200] "GET /a HTTP/1.1" 200 9 "-" "b (1.5)""#;
 
 /// Reads a whole log, and shows what each line gave.
 fn each_line<T>(log: &[u8], mut see: impl FnMut(Result<Reading<'_>, Flaw>) -> T) -> Option<Vec<T>> {
@@ -99,6 +90,10 @@ fn start_up_lines_do_not_decide_the_format() {
         ("[2024-05-01 11:59:00.001][1][info][main] starting, with a, b, c\n", ENVOY),
         ("Server pay/one is DOWN, reason: Layer4 timeout, check duration: 2ms.\n", HAPROXY),
         ("2024/05/01 11:59:00 [notice] 1#1: start worker processes\n", NGINX),
+        ("edge-1  | [2024-05-01 11:59:00.001][1][info][main] starting\n", &format!("edge-1  | {ENVOY}")),
+        ("web-1 | /docker-entrypoint.sh: Configuration complete\n", &format!("web-1 | {NGINX}")),
+        ("2024-05-01T11:59:00.001Z INFO  Got SIGHUP.\n", JSON),
+        ("{\"timestamp\":\"2024-05-01T11:59:00.001Z\",\"level\":\"INFO\",\"message\":\"Got SIGHUP.\"}\n", JSON),
     ] {
         assert_eq!(verdict(&(chatter.repeat(500) + request)), Some(Verdict::Status(200)));
     }
@@ -106,26 +101,47 @@ fn start_up_lines_do_not_decide_the_format() {
 
 #[test]
 fn values_that_could_be_misread_are_refused() {
-    assert!(matches!(values::milliseconds("1,500"), Err(Flaw::Ambiguous(_))));
-    assert!(["-1", "NaN", "inf", "", "1s"].iter().all(|text| values::milliseconds(text).is_err()));
+    assert!(matches!(values::milliseconds("1,500", Some('.')), Err(Flaw::Ambiguous(_))));
     assert!(
-        ["1.7E+09", "01/02/2024 12:00", "2024-05-01", "0001-01-01T00:00:00Z", "NaN"]
+        ["-1", "NaN", "inf", "", "-", "1s", "1 5", "1.2.3", "1,5.5"]
+            .iter()
+            .all(|text| values::milliseconds(text, None).is_err())
+    );
+    assert!(
+        ["1.7E+09", "01/02/2024 12:00", "2024-05-01", "0001-01-01T00:00:00Z", "NaN", "", "-"]
             .iter()
             .all(|text| values::time(text).is_err())
     );
+}
+
+#[test]
+fn a_mark_that_may_part_thousands_is_read_only_if_the_file_shows_what_it_means() {
+    let last = |durations: &[&str]| {
+        let log = durations.iter().fold("time;status;duration_ms".to_owned(), |log, ms| format!("{log}\n1;200;{ms}"));
+        let duration = |reading: Result<Reading<'_>, _>| match reading {
+            Ok(Reading::Call(call)) => call.duration,
+            _ => None,
+        };
+        each_line(log.as_bytes(), duration).unwrap().pop().unwrap()
+    };
+    assert_eq!([last(&["20", "30", "1.500"]), last(&["20", "30", "1,500"]), last(&["20,5", "1.500"])], [None; 3]);
+    assert_eq!([last(&["20,5", "1,500"]), last(&["20.5", "1.500"]), last(&["20,125", "1,500"])], [Some(1500); 3]);
+    assert_eq!(["1,500.5", "1.500,5", "1\u{a0}500,5", "1'500.5"].map(|text| last(&[text])), [Some(1_500_500); 4]);
+}
+
+#[test]
+fn times_are_read_as_databases_and_spreadsheets_print_them() {
+    for text in ["2024/05/01 12:00:00", "2024-05-01 07:00:00 -05:00", "2024-05-01 12:00:00.0 +0000 UTC"] {
+        assert_eq!(values::time(text).map(|stamp| stamp.micros), Ok(NOON), "{text}");
+    }
 }
 
 proptest! {
     #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn arbitrary_bytes_never_panic(log in prop::collection::vec(any::<u8>(), 0..300), is_gzip: bool) {
-        each_line(&[if is_gzip { &[0x1f, 0x8b, 8][..] } else { &[] }, &log[..]].concat(), |reading| reading.is_ok());
-    }
-
-    #[test]
     fn a_mangled_line_never_panics_or_harms_its_neighbour(
-        log in prop::sample::select(vec![JSON, CSV, ENVOY, ISTIO, HAPROXY, NGINX]),
+        log in prop::sample::select(&ALL[..]),
         edits in prop::collection::vec((any::<prop::sample::Index>(), 0..6_usize, r#"[ -~é"\[\]/9]{0,4}"#), 1..5),
     ) {
         let mut line = log.lines().last().unwrap().as_bytes().to_vec();

@@ -5,7 +5,7 @@ use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
-use super::{Flaw, Stamp};
+use super::{Flaw, Stamp, decimals};
 use crate::tuning::call::{MILLISECOND, Micros, SECOND};
 use crate::tuning::words::excerpt;
 
@@ -14,7 +14,10 @@ const LATEST: Micros = 16_725_225_600 * SECOND;
 
 /// RFC 3339, with or without a zone, or a Unix time.
 pub fn time(text: &str) -> Result<Stamp, Flaw> {
-    let stamp = if text.as_bytes().get(4) == Some(&b'-') { calendar_time(text) } else { unix_time(text) };
+    let stamp = match text.as_bytes().get(4) {
+        Some(b'-' | b'/') => calendar_time(text).or_else(|| calendar_time(&respelled(text))),
+        _ => unix_time(text),
+    };
     stamp.ok_or_else(|| Flaw::Time(excerpt(text)))
 }
 
@@ -25,11 +28,18 @@ fn calendar_time(text: &str) -> Option<Stamp> {
     stamp_at(DateTime::from_parts(pieces.date(), pieces.time()?), offset)
 }
 
+/// Without the slashes of `2024/05/01`, or the space that databases put before an offset.
+#[cold]
+fn respelled(text: &str) -> String {
+    text.replacen('/', "-", 2).replacen(" +", "+", 1).replacen(" -", "-", 1)
+}
+
 /// Its size tells the unit: a count of milliseconds since 1973 would be seconds beyond the year 5000.
 fn unix_time(text: &str) -> Option<Stamp> {
     // A spreadsheet's 1.7E+09 has lost its last digits.
     let is_rounded = text.len() < 14 && text.contains("E+");
-    let number = text.parse().ok().or_else(|| with_comma(text)).filter(|number: &f64| *number >= 0.0 && !is_rounded)?;
+    let number =
+        text.parse().ok().or_else(|| decimals::parse(text)).filter(|number: &f64| *number >= 0.0 && !is_rounded)?;
     let micros = match number {
         ..1e11 => number * 1e6,
         ..1e14 => number * 1e3,
@@ -66,24 +76,20 @@ impl Dates {
     }
 }
 
-pub fn milliseconds(text: &str) -> Result<Micros, Flaw> {
-    let is_ambiguous =
-        || text.split_once(',').is_some_and(|(whole, rest)| whole != "0" && whole.len() <= 3 && rest.len() == 3);
-    let number = match text.parse() {
-        Ok(number) => Some(number),
-        Err(_) if is_ambiguous() => return Err(Flaw::Ambiguous(excerpt(text))),
-        Err(_) => with_comma(text),
-    };
+/// `decimal_mark` is the file's, if that is known.
+pub fn milliseconds(text: &str, decimal_mark: Option<char>) -> Result<Micros, Flaw> {
+    let plain = text.parse().ok();
+    let is_certain = plain.is_some() && decimal_mark == Some('.');
+    if !is_certain && decimals::doubtful_mark(text).is_some_and(|mark| Some(mark) != decimal_mark) {
+        return Err(Flaw::Ambiguous(excerpt(text)));
+    }
+    let number = plain.or_else(|| decimals::parse(text));
     number.and_then(|number| length(number, MILLISECOND)).ok_or_else(|| Flaw::Duration(excerpt(text)))
 }
 
 /// `count` times `unit`, if that is a length of time.
 pub fn length(count: f64, unit: Micros) -> Option<Micros> {
     (0.0..1e12).contains(&count).then_some((count * unit as f64 + 0.5) as Micros)
-}
-
-fn with_comma(text: &str) -> Option<f64> {
-    text.replacen(',', ".", 1).parse().ok()
 }
 
 /// Data frames write whole numbers as `200.0`.
