@@ -144,3 +144,9 @@ fn erratic_latency_is_not_taken_for_overload() {
     let scenario = concurrency("erratic", "", &phases, &[Refused.within(..1.0), TimeToMin.within(60.0..)]);
     assert_holds(&scenario, seeds(Setup { spread: Spread::LogNormal(0.5), ..Setup::default() }));
 }
+
+#[test]
+fn timeouts_that_a_lower_limit_does_not_cure_do_not_hold_it_down() {
+    let scenario = Scenario { requirements: vec![Refused.within(..5.0).since(15.0)], ..catalogue::b1() };
+    assert_holds(&scenario, seeds(Setup { spread: Spread::LogNormal(0.5), ..Setup::default() }));
+}

@@ -31,6 +31,9 @@ const MOST_STEPS_UP: u64 = 3;
 /// The limit stays within this many times the peak of demand, which fades by a share at each beat.
 const SPARE: f64 = 1.5;
 const PEAK_FADE: f64 = 0.98;
+/// A share of timeouts under this, at `min`, is taken for the upstream's own. It fades with each round that has none.
+const MOST_USUAL_TIMEOUTS: f64 = 0.5;
+const USUAL_FADE: f64 = 0.9;
 /// No wait for a latency to pass is longer than this many beats.
 const LONGEST_WAIT: u64 = 100;
 
@@ -47,6 +50,8 @@ enum Descent {
 pub(super) struct Concurrency {
     round: Round,
     baseline: Option<Span>,
+    /// The share of calls that time out however few are in flight.
+    usual_timeouts: f64,
     /// The move under way, and how long its effect will then take to show.
     moving: Option<(Aim, Span)>,
     /// Since when calls have been refused with latency above the baseline.
@@ -81,10 +86,18 @@ impl Concurrency {
         match finding {
             Finding::Timeouts { timeouts, calls, longest } => {
                 (self.strained_since, self.descent) = (None, None);
-                let served = 1.0 - timeouts as f64 / calls as f64;
-                Some((lower(dial, served.max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
+                let share = timeouts as f64 / calls as f64;
+                if dial.value() == dial.bounds.min && share < MOST_USUAL_TIMEOUTS {
+                    self.usual_timeouts = share;
+                }
+                Some((lower(dial, (1.0 - share).max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
             }
-            Finding::Latency(reading) => Some((self.weigh(now, dial, reading)?, reading.latency)),
+            Finding::Latency(reading) => {
+                if reading.timeouts == 0 {
+                    self.usual_timeouts *= USUAL_FADE;
+                }
+                Some((self.weigh(now, dial, reading)?, reading.latency))
+            }
         }
     }
 
@@ -170,7 +183,7 @@ impl Controller for Concurrency {
         let useful = (self.peak * SPARE).ceil() as u64;
 
         let next = self.moving.take().or_else(|| {
-            let finding = self.round.conclude(now, longest_wait)?;
+            let finding = self.round.conclude(now, longest_wait, self.usual_timeouts)?;
             self.decide(now, dial, finding)
         });
         if useful < dial.value() && next.is_none_or(|(aim, _)| useful < aim.value) {

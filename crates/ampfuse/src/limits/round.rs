@@ -8,7 +8,7 @@ const MOST_CALLS: u64 = 400;
 const PRECISION: f64 = 0.07;
 /// The weight of the latest round in the spread that the next one expects.
 const SPREAD_WEIGHT: f64 = 0.2;
-/// More than this share of calls must time out, and by enough that it is no accident.
+/// More than this share of calls must time out beyond the usual, and by enough that it is no accident.
 const TOO_MANY_TIMEOUTS: f64 = 0.1;
 const FEWEST_TIMEOUTS: u64 = 5;
 
@@ -43,6 +43,7 @@ pub(super) struct Reading {
     /// Answers a second.
     pub throughput: f64,
     pub refusals: u64,
+    pub timeouts: u64,
 }
 
 impl Reading {
@@ -90,9 +91,9 @@ impl Round {
     }
 
     /// Ends the round if it has seen enough, and lasted for one latency or for `long_enough`.
-    pub fn conclude(&mut self, now: Tick, long_enough: Span) -> Option<Finding> {
+    pub fn conclude(&mut self, now: Tick, long_enough: Span, usual_timeouts: f64) -> Option<Finding> {
         let (timeouts, calls) = (self.timeouts, self.timeouts + self.answers);
-        let tolerated = calls as f64 * TOO_MANY_TIMEOUTS;
+        let tolerated = calls as f64 * (usual_timeouts + TOO_MANY_TIMEOUTS);
         let finding = if timeouts as f64 > tolerated {
             let is_sure = timeouts as f64 > tolerated + 2.0 * tolerated.sqrt() || calls >= MOST_CALLS;
             let finding = Finding::Timeouts { timeouts, calls, longest: self.longest_timeout };
@@ -117,6 +118,6 @@ impl Round {
         self.expected_spread += SPREAD_WEIGHT * (spread - self.expected_spread);
         let load = self.sum_in_flight as f64 / self.admissions.max(1) as f64;
         let throughput = answers / (now - self.begins).duration().as_secs_f64();
-        Some(Reading { latency, error, load, throughput, refusals: self.refusals })
+        Some(Reading { latency, error, load, throughput, refusals: self.refusals, timeouts: self.timeouts })
     }
 }
