@@ -7,6 +7,7 @@ mod proxy;
 mod serve;
 mod state;
 mod telemetry;
+mod text;
 mod tuning;
 
 use std::process::ExitCode;

@@ -25,7 +25,6 @@ pub use ampfuse::go_duration as duration;
 
 pub use self::address::{mask, parse_address};
 pub use self::args::{AdminAddress, Overrides, Source};
-pub use self::document::printable;
 use self::document::{Dialect, Document, Environment, Remarks, read_text, unreadable};
 use self::graph::Graph;
 pub use self::host::{HostPattern, HostTable, canonical_host};

@@ -16,9 +16,9 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 
-use super::printable;
 use super::spool::{Destination, Spool};
 use crate::serve::unless_empty;
+use crate::text::printable;
 
 const QUEUE_BYTES: usize = 1 << 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);

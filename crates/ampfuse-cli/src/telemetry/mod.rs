@@ -6,8 +6,6 @@ mod metrics;
 pub mod otlp;
 mod prometheus;
 mod spool;
-mod text;
 
 pub use self::access_log::{AccessLog, Attempt};
 pub use self::prometheus::{PROMETHEUS_TYPE, prometheus};
-pub use self::text::printable;

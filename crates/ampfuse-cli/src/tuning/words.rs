@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 use jiff::Timestamp;
 
 use super::call::{MILLISECOND, MINUTE, Micros, SECOND};
-pub use crate::config::printable;
+pub use crate::text::printable;
 
 pub fn count(number: u64) -> String {
     HumanCount(number).to_string()

@@ -6,7 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, Config, Kind, Loaded, Settings, Unlisted, Upstream, flow, printable};
+use crate::config::{self, Config, Kind, Loaded, Settings, Unlisted, Upstream, flow};
+use crate::text::printable;
 
 /// Shown for every upstream. Other keys are shown where they differ from the built-in default.
 const ALWAYS: [&str; 9] =

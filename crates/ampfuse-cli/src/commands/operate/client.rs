@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use crate::BadInput;
-use crate::telemetry::printable;
+use crate::text::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::admin::units::Millis;
 use crate::admin::view::{BreakerView, Calls, Fleet, LimitChangeView, Traffic};
-use crate::telemetry::printable;
+use crate::text::printable;
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();

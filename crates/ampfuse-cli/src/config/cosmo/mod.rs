@@ -10,9 +10,10 @@ use url::Url;
 
 use self::shaping::Rules;
 use super::address::{leads_to, url_text};
-use super::document::{At, Value, join, printable};
+use super::document::{At, Value, join};
 use super::graph::{Graph, keep_spelling, parse_routing_url};
 use super::{Config, Graphql, Settings, Upstream, duration, mask, native};
+use crate::text::printable;
 
 /// Top-level keys that mark a file as the router's, when it has none of ours.
 pub const KEYS: [&str; 32] = [

@@ -22,6 +22,7 @@ pub use self::typed::typed;
 pub use self::variables::{Dialect, Environment, escape, expand};
 use super::{Spelling, Spellings};
 use crate::BadInput;
+use crate::text::printable;
 
 pub const MAX_FILE_MIB: u64 = 16;
 const MAX_SHOWN: usize = 100;
@@ -190,11 +191,6 @@ fn syntax_hint(text: &str, line: usize) -> &'static str {
         (above(|line| line.starts_with("```")), " (remove the ``` lines)"),
     ];
     hints.into_iter().find(|(applies, _)| *applies).map_or("", |(_, hint)| hint)
-}
-
-/// A user's text, made safe for a terminal or a log line.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// The candidate that `word` is most like, if it is close enough to be a slip.
