@@ -14,6 +14,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// hyper takes and frees buffers too large for glibc's per-thread cache on every call.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Circuit breaking for outbound calls.
 #[derive(Debug, Parser)]
 #[command(name = "ampfuse", version, args_conflicts_with_subcommands = true)]

@@ -41,7 +41,7 @@ pub struct Proxy {
 #[derive(Debug)]
 struct Shared {
     sidecar: Arc<Sidecar>,
-    routes: ArcSwap<Routes>,
+    routes: Arc<ArcSwap<Routes>>,
     own: OwnAddresses,
 }
 
@@ -62,7 +62,7 @@ impl Proxy {
         let address = listeners[0].address();
         let own = listeners.iter().map(Listener::address).chain(others.iter().copied()).collect();
 
-        let shared = Arc::new(Shared { sidecar: sidecar.clone(), routes: ArcSwap::from_pointee(routes), own });
+        let shared = Arc::new(Shared { sidecar: sidecar.clone(), routes: ArcSwap::from_pointee(routes).into(), own });
         let crew = Crew::start(&shared, workers).context("cannot start the workers")?;
         crew.open(listeners);
         Ok(Self { address, shared, crew })

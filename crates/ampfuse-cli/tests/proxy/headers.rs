@@ -97,3 +97,13 @@ fn a_head_with_many_fields_passes_both_ways() {
     assert_eq!(answer.header("x-149"), Some("1"), "{answer:?}");
     assert_eq!(origin.last().header("x-149"), Some("1"));
 }
+
+#[test]
+fn a_head_with_many_fields_is_served_in_mid_connection_up_to_the_limit() {
+    let (origin, sidecar) = guarded(Reply::ok(), "");
+    let with = |count| (0..count).fold(Request::post("/api/", "body"), |all, n| all.header(&format!("X-{n}"), "1"));
+    let mut conn = sidecar.conn();
+    assert_eq!([1, 200, 1].map(|count| conn.call(&with(count)).status), [200; 3]);
+    assert!(origin.requests().iter().all(|request| request.text() == "body"));
+    assert!(assert_ours(&conn.call(&with(300)), 431, "http_request_error").contains("256 fields"));
+}

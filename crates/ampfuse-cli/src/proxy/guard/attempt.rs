@@ -15,7 +15,7 @@ use crate::proxy::route::{Target, Upstream};
 use crate::proxy::tunnel::Tunnel;
 use crate::proxy::upstream::{self, Lease, Reuse};
 
-pub(super) async fn attempt(mut call: Call, target: &Target<'_>, request: &Outbound) -> Ending {
+pub(super) async fn attempt(mut call: Call, target: &Target<'_>, request: &mut Outbound) -> Ending {
     if request.method == Method::CONNECT {
         return Box::pin(open_tunnel(call, target)).await;
     }
@@ -49,7 +49,7 @@ async fn open_tunnel(mut call: Call, target: &Target<'_>) -> Ending {
     }
 }
 
-async fn open_websocket(mut call: Call, target: &Target<'_>, request: &Outbound) -> Ending {
+async fn open_websocket(mut call: Call, target: &Target<'_>, request: &mut Outbound) -> Ending {
     let (worker, upstream) = (call.worker.clone(), target.upstream);
     let answer = call.within(upstream, pin!(upstream::offer_websocket(&worker, target, request))).await;
     match answer.and_then(|(mut response, end)| relay_response(&mut response, true).map(|()| (response, end))) {

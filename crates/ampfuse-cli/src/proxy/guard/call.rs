@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ampfuse::{Outcome, Permit, Refusal, Verdict};
 use http::Method;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::proxy::fault::{Fault, Kind};
 use crate::proxy::message::{Outbound, Source};
@@ -86,9 +86,9 @@ impl Call {
     ) -> Result<T, Fault> {
         let mut now = self.began;
         while let Some(time_left) = self.time_left(now, upstream)? {
-            match timeout_at(now + time_left, work.as_mut()).await {
-                Ok(result) => return result,
-                Err(_) => now = Instant::now(),
+            match self.worker.timers.until(now + time_left, work.as_mut()).await {
+                Some(result) => return result,
+                None => now = Instant::now(),
             }
         }
         work.await

@@ -7,6 +7,7 @@ mod download;
 mod fallback;
 mod graphql;
 mod retry;
+mod timers;
 
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use http::{Method, Response};
 pub use self::call::Call;
 pub use self::download::Download;
 pub use self::retry::is_harmless_twice;
+pub use self::timers::Timers;
 use super::answer;
 use super::fault::Fault;
 use super::message::{Outbound, Reply};

@@ -14,7 +14,7 @@ use crate::proxy::message::Outbound;
 use crate::proxy::route::{Retrying, Target, Upstream};
 use crate::proxy::worker::Worker;
 
-pub(super) async fn attempts(worker: &Rc<Worker>, target: &Target<'_>, request: &Outbound) -> Ending {
+pub(super) async fn attempts(worker: &Rc<Worker>, target: &Target<'_>, request: &mut Outbound) -> Ending {
     match (Call::admit(worker, target, request), &target.upstream.retrying) {
         (Ok(call), None) => attempt(call, target, request).await,
         (Ok(call), Some(retrying)) => Box::pin(with_retries(call, retrying, target, request)).await,
@@ -22,7 +22,7 @@ pub(super) async fn attempts(worker: &Rc<Worker>, target: &Target<'_>, request: 
     }
 }
 
-async fn with_retries(mut call: Call, retrying: &Retrying, target: &Target<'_>, request: &Outbound) -> Ending {
+async fn with_retries(mut call: Call, retrying: &Retrying, target: &Target<'_>, request: &mut Outbound) -> Ending {
     let (worker, mut retries) = (call.worker.clone(), retrying.retrier.begin());
     loop {
         let mut ending = attempt(call, target, request).await;
@@ -74,7 +74,7 @@ async fn wait_unless_opened(target: &Target<'_>, wait: Duration) -> bool {
 
 /// Whether a request may go out once more, to this upstream or to its fallback.
 pub fn may_send_again(upstream: &Upstream, request: &Outbound) -> bool {
-    request.can_replay() && (!request.was_sent.get() || is_repeatable(upstream, request))
+    request.can_replay() && (!request.was_sent || is_repeatable(upstream, request))
 }
 
 /// For a connection that closed under it. A safe method is so even where `methods` leaves it out of the retries.

@@ -37,24 +37,29 @@ const LINGER_LIMIT: Duration = Duration::from_secs(30);
 pub async fn serve(worker: Rc<Worker>, stream: std::net::TcpStream, door: Door, seat: Seat) {
     let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) else { return };
     let caller = Caller::new(worker, door, poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+    if let Some((socket, result)) = serve_http1(&caller, Socket::new(stream, caller.clone()), None).await {
+        // Boxed, so that an idle connection does not carry its size.
+        Box::pin(conclude(socket, result, seat)).await;
+    }
+}
 
-    let socket = TokioIo::new(Socket::new(stream, caller.clone()));
-    let service = service_fn(|request| respond(Busy::new(&caller), request));
-    let mut connection = http1::Builder::new()
-        .header_read_timeout(None)
-        .max_header_size(MAX_HEAD)
-        .max_headers(MAX_FIELDS)
-        .max_buf_size(MAX_BUFFER)
-        .serve_connection(socket, service);
-    let Some(result) = drive(&caller, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await else {
-        return;
+/// With no `max_fields` hyper allows 100, and parses them without allocating. `None` if the worker closed it.
+async fn serve_http1(
+    caller: &Rc<Caller>,
+    socket: Socket,
+    max_fields: Option<usize>,
+) -> Option<(Socket, hyper::Result<()>)> {
+    let mut connection = {
+        let mut builder = http1::Builder::new();
+        builder.header_read_timeout(None).max_header_size(MAX_HEAD).max_buf_size(MAX_BUFFER);
+        // The socket looks for a hang-up itself. hyper would take a new buffer for that on every call.
+        builder.half_close(true);
+        max_fields.into_iter().for_each(|limit| _ = builder.max_headers(limit));
+        builder.serve_connection(TokioIo::new(socket), service_fn(|request| respond(Busy::new(caller), request)))
     };
-    // What follows is boxed, so that an idle connection does not carry its size.
-    let sequel = {
-        let http1::Parts { io, read_buf, .. } = connection.into_parts();
-        Box::pin(conclude(io.into_inner(), read_buf, result, seat))
-    };
-    sequel.await;
+    let result = drive(caller, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await?;
+    let http1::Parts { io, read_buf, .. } = connection.into_parts();
+    Some((io.into_inner().unreading(read_buf), result))
 }
 
 /// Runs a connection to its end, or until its worker closes it.
@@ -77,11 +82,17 @@ fn drive<C: Future>(
     })
 }
 
-async fn conclude(mut socket: Socket, unread: Bytes, result: hyper::Result<()>, seat: Seat) {
+async fn conclude(mut socket: Socket, mut result: hyper::Result<()>, seat: Seat) {
+    let caller = socket.caller.clone();
+    if socket.was_rejected && result.as_ref().is_err_and(hyper::Error::is_parse_too_large) {
+        socket.was_rejected = false;
+        let Some(again) = serve_http1(&caller, socket, Some(MAX_FIELDS)).await else { return };
+        (socket, result) = again;
+    }
     if result.is_ok() || socket.was_rejected {
         socket.reset_on_close(false);
     }
-    let Socket { mut stream, caller, was_rejected, .. } = socket;
+    let Socket { mut stream, unread, was_rejected, .. } = socket;
     match (result, caller.tunnel.take()) {
         (Ok(()), Some(tunnel)) => tunnel.run(End::tcp(stream, unread)).await,
         (Err(error), _) if error.is_parse() && unread.starts_with(HTTP2_PREFACE) => {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Version;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -17,6 +18,8 @@ use super::caller::Caller;
 pub struct Socket {
     pub stream: TcpStream,
     pub caller: Rc<Caller>,
+    /// What hyper had read and not used when it gave the socket back.
+    pub unread: Bytes,
     /// hyper has answered a head that it could not parse. Its bare status was held back, so that we can give the cause.
     pub was_rejected: bool,
     resets_on_close: bool,
@@ -24,7 +27,11 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: TcpStream, caller: Rc<Caller>) -> Self {
-        Self { stream, caller, was_rejected: false, resets_on_close: false }
+        Self { stream, caller, unread: Bytes::new(), was_rejected: false, resets_on_close: false }
+    }
+
+    pub fn unreading(self, bytes: Bytes) -> Self {
+        Self { unread: [bytes, self.unread].concat().into(), ..self }
     }
 
     pub fn reset_on_close(&mut self, resets: bool) {
@@ -37,6 +44,11 @@ impl Socket {
 impl AsyncRead for Socket {
     #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(buf.remaining());
+            buf.put_slice(&self.unread.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
         Pin::new(&mut self.stream).poll_read(cx, buf)
     }
 }
@@ -58,10 +70,14 @@ impl AsyncWrite for Socket {
         written
     }
 
-    /// hyper flushes once its own buffer is empty.
+    /// hyper flushes whenever it has nothing left to write, so also before it waits for an answer.
     #[inline]
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.caller.is_owed.set(self.caller.has_calls());
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let has_calls = self.caller.has_calls();
+        self.caller.is_owed.set(has_calls);
+        if has_calls && self.stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))? == Poll::Ready(0) {
+            return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+        }
         Poll::Ready(Ok(()))
     }
 

@@ -1,6 +1,5 @@
 //! A caller's request, kept in a form from which each attempt is made.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderValue};
@@ -27,7 +26,7 @@ pub struct Outbound {
     pub headers: HeaderMap,
     pub body: Option<Source>,
     /// Whether some upstream may have acted on it.
-    pub was_sent: Cell<bool>,
+    pub was_sent: bool,
     hop: Hop,
     expects_continue: bool,
 }
@@ -45,16 +44,7 @@ impl Outbound {
     pub fn new(request: Request<Incoming>) -> Self {
         let (http::request::Parts { method, uri, version, headers, .. }, body) = request.into_parts();
         let body = (!body.is_end_stream()).then(|| Source::new(body));
-        Self {
-            method,
-            uri,
-            version,
-            headers,
-            body,
-            was_sent: false.into(),
-            hop: Hop::default(),
-            expects_continue: false,
-        }
+        Self { method, uri, version, headers, body, was_sent: false, hop: Hop::default(), expects_continue: false }
     }
 
     /// Takes off what was meant for us alone.
@@ -100,8 +90,10 @@ impl Outbound {
     }
 
     /// The request for one attempt.
-    pub fn attempt(&self, target: &Target<'_>, form: Form) -> Result<Request<Upload>, Fault> {
-        let (endpoint, mut headers) = (&*target.endpoint, self.headers.clone());
+    pub fn attempt(&mut self, target: &Target<'_>, form: Form) -> Result<Request<Upload>, Fault> {
+        // It is the copy that stays. hyper reuses the map for the answer, and the original has the room for that.
+        let (endpoint, copy) = (&*target.endpoint, self.headers.clone());
+        let mut headers = std::mem::replace(&mut self.headers, copy);
         let body = self.body.as_ref().map(Source::upload).unwrap_or_default();
         if let Some(credentials) = &endpoint.credentials {
             headers.entry(header::AUTHORIZATION).or_insert_with(|| credentials.clone());

@@ -34,7 +34,7 @@ pub async fn exchange(
     worker: &Worker,
     reuse: Reuse,
     target: &Target<'_>,
-    request: &Outbound,
+    request: &mut Outbound,
 ) -> Result<(Response<Incoming>, Lease), Fault> {
     let (pool, mut sendings) = (worker.pools.of(&target.endpoint.origin), 0);
     let mut pooled = match reuse {
@@ -52,7 +52,7 @@ pub async fn exchange(
         };
         let form = lease.link().form();
         let answer = lease.link().send(request.attempt(target, form)?);
-        let was_sent_before = request.was_sent.replace(true);
+        let was_sent_before = std::mem::replace(&mut request.was_sent, true);
         sendings += 1;
 
         let failure = match answer.await {
@@ -77,7 +77,7 @@ pub async fn exchange(
             lease.retire();
         }
         if mishap == Mishap::Unprocessed {
-            request.was_sent.set(was_sent_before);
+            request.was_sent = was_sent_before;
         }
         let is_stale = || is_reused && mishap == Mishap::Closed && fault.kind == Kind::Terminated;
         let may_resend = mishap == Mishap::Unprocessed || (is_stale() && is_harmless_twice(target.upstream, request));
@@ -126,11 +126,11 @@ async fn connect(worker: &Worker, pool: &Rc<Pool>, target: &Target<'_>, request:
 pub async fn offer_websocket(
     worker: &Worker,
     target: &Target<'_>,
-    request: &Outbound,
+    request: &mut Outbound,
 ) -> Result<(Response<Incoming>, Option<End>), Fault> {
     let (stream, form) = in_time(target, dial(worker, &target.endpoint.origin, Offer::Http1)).await?;
     let opening = request.attempt(target, form)?;
-    request.was_sent.set(true);
+    request.was_sent = true;
     let (response, upgraded) = switch(stream, opening).await?;
     Ok((response, upgraded.map(|(stream, unread)| stream.into_end(unread))))
 }
