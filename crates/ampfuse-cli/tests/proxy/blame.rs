@@ -143,15 +143,27 @@ fn a_slow_or_abandoned_download_is_a_success() {
 #[test]
 fn a_probe_with_a_slow_upload_makes_way_for_another() {
     let keys = format!("timeout: {LIMIT}, trip: {{consecutive: 1}}, open_for: 10ms, half_open: {{successes: 1}}");
-    let (origin, sidecar) = guarded(Reply::ok(), &keys);
+    let (origin, sidecar) = guarded(Reply::ok(), &format!("{keys}, fallback: {{body: spare, when: [status]}}"));
     origin.queue([Reply::status(500)]);
-    assert_eq!(statuses(&sidecar, 1), [500]);
+    assert_eq!(sidecar.get("/api/").text(), "spare");
     sidecar.await_state("api", "half_open");
 
     let mut slow = sidecar.conn();
     slow.send(format!("{UPLOAD_HEAD}{}", chunk("first"))).unwrap();
     assert_calls(&sidecar, "1 failure, 1 ignored, 1 in flight");
     assert_eq!((statuses(&sidecar, 1), &*sidecar.state("api")), (vec![200], "closed"));
+    origin.queue([Reply::status(500)]);
     slow.send(chunk("")).unwrap();
-    assert_eq!(slow.response().unwrap().status, 200);
+    assert_eq!((slow.response().unwrap().text(), sidecar.state("api")), ("spare".into(), "closed".into()));
+}
+
+#[test]
+fn an_upload_that_ends_short_of_its_length_is_answered() {
+    let (_origin, sidecar) = guarded(Reply::ok(), BRITTLE);
+    let mut conn = sidecar.conn();
+    conn.send("POST /api/ HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nhalf").unwrap();
+    assert_calls(&sidecar, "1 in flight");
+    conn.half_close().unwrap();
+    assert_ours(&conn.response().unwrap(), 400, "http_request_error");
+    assert_calls(&sidecar, "1 ignored");
 }

@@ -222,3 +222,15 @@ fn an_answer_from_an_upstream_that_closes_in_mid_upload_is_delivered() {
     }
     assert_calls(&sidecar, "20 success");
 }
+
+#[test]
+fn a_half_close_that_comes_before_the_200_is_passed_on() {
+    let (server, sidecar) = behind(echo, "");
+    for _ in 0..20 {
+        let mut conn = sidecar.conn();
+        conn.send(format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n\r\nask", server.authority())).unwrap();
+        conn.half_close().unwrap();
+        assert_eq!(conn.head().unwrap().status, 200);
+        assert_eq!(conn.rest().unwrap(), b"ask");
+    }
+}

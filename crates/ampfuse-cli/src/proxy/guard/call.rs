@@ -31,6 +31,8 @@ pub struct Call {
     upload: Option<(Source, Duration)>,
     label: Option<Box<Label>>,
     outcome: Option<Outcome>,
+    /// It was a probe, and has spent its vote on making way for another.
+    has_made_way: bool,
 }
 
 /// What the access log says of a request.
@@ -49,7 +51,7 @@ impl Call {
         })?;
         let began = Instant::now();
         let upload = request.body.as_ref().map(|body| (body.clone(), body.waited(began)));
-        Ok(Self { worker: worker.clone(), began, status: 0, guard, upload, label, outcome: None })
+        Ok(Self { worker: worker.clone(), began, status: 0, guard, upload, label, outcome: None, has_made_way: false })
     }
 
     /// After how long to cut it. There is no such time in observe mode.
@@ -116,6 +118,7 @@ impl Call {
         let left = (upstream.probe_deadline() / 4).checked_sub(waited);
         if left.is_none() {
             permit.record(Outcome::Ignored);
+            self.has_made_way = true;
         }
         left.map(|left| left.max(LEAST_PAUSE))
     }
@@ -143,7 +146,7 @@ impl Call {
         *self.outcome.get_or_insert_with(|| {
             let outcome = self.guard.as_mut().map_or(unguarded, |(permit, watched)| {
                 watched.meters.observe(self.worker.index, latency);
-                vote(permit)
+                if self.has_made_way { unguarded } else { vote(permit) }
             });
             if let Some(label) = self.label.take() {
                 label.log(&self.worker, self.status, Some(outcome), latency, self.began.elapsed());

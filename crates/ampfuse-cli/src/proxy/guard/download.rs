@@ -142,8 +142,7 @@ impl Download {
             Ok(frame) => {
                 let is_last = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
                 self.is_whole = is_last;
-                // Over HTTP/2 the end may come apart from the last byte, and hyper reads no further than the length.
-                let is_last = is_last || (self.awaits_inspection() && self.body.size_hint().exact() == Some(0));
+                let is_last = is_last || (self.awaits_inspection() && self.is_at_its_length());
                 self.judge(|deferred, call| deferred.on_frame(frame.as_ref(), is_last, call));
                 frame.map(Ok)
             }
@@ -154,6 +153,11 @@ impl Download {
                 Some(Err(fault))
             }
         })
+    }
+
+    /// Over HTTP/2 the end may come apart from the last byte, and hyper reads no further than the length.
+    fn is_at_its_length(&self) -> bool {
+        self.body.size_hint().exact() == Some(0)
     }
 
     /// Casts a vote that was waiting, if `ask` now has one.
@@ -170,7 +174,7 @@ impl Drop for Download {
     fn drop(&mut self) {
         self.judge(|deferred, _| Some(deferred.on_hang_up()));
         let Some((upload, lease)) = self.call.upload().zip(self.lease.take()) else { return };
-        if self.call.status < 300 && self.is_whole {
+        if self.call.status < 300 && (self.is_whole || self.is_at_its_length()) {
             // An upstream may accept a request in full before it has read the body, and still want that body.
             lease.end_after(upload, self.silence.limit.unwrap_or(Duration::MAX));
         } else if lease.is_multiplexed() {

@@ -43,6 +43,8 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastRequest {
     pub may_send_more: bool,
+    /// It is the last on its connection, so the caller may close its half and still want the answer.
+    pub may_half_close: bool,
     pub version: Version,
     pub idle_timeout: Option<Duration>,
 }

@@ -49,6 +49,7 @@ pub fn respond(
             };
             if !can_go_on && request.version != Version::HTTP_2 {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                caller.last.update(|last| LastRequest { may_half_close: true, ..last });
             }
         }
         // hyper leaves the body out by itself only in HTTP/1.
@@ -70,6 +71,7 @@ fn find<'r>(caller: &Caller, routes: &'r Routes, request: &mut Outbound) -> Resu
 fn last_request(request: &Outbound, target: Option<&Target<'_>>) -> LastRequest {
     LastRequest {
         may_send_more: request.body.is_some() || request.method == Method::CONNECT,
+        may_half_close: request.method == Method::CONNECT,
         version: request.version,
         idle_timeout: target.and_then(|target| target.upstream.idle_timeout),
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,11 +23,13 @@ pub struct Socket {
     /// hyper has answered a head that it could not parse. Its bare status was held back, so that we can give the cause.
     pub was_rejected: bool,
     resets_on_close: bool,
+    /// hyper has read the end for itself, and knows what to make of it.
+    has_ended: bool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, caller: Rc<Caller>) -> Self {
-        Self { stream, caller, unread: Bytes::new(), was_rejected: false, resets_on_close: false }
+        Self { stream, caller, unread: Bytes::new(), was_rejected: false, resets_on_close: false, has_ended: false }
     }
 
     pub fn unreading(self, bytes: Bytes) -> Self {
@@ -49,7 +51,10 @@ impl AsyncRead for Socket {
             buf.put_slice(&self.unread.split_to(length));
             return Poll::Ready(Ok(()));
         }
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+        let room = buf.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        self.has_ended = buf.remaining() == room;
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -75,7 +80,8 @@ impl AsyncWrite for Socket {
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let has_calls = self.caller.has_calls();
         self.caller.is_owed.set(has_calls);
-        if has_calls && self.stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))? == Poll::Ready(0) {
+        let minds_the_end = has_calls && !self.has_ended && !self.caller.last.get().may_half_close;
+        if minds_the_end && self.stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))? == Poll::Ready(0) {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
         Poll::Ready(Ok(()))

@@ -32,9 +32,9 @@ struct State {
     /// The number of the one [`Upload`] that may read, and its task.
     reader: u32,
     task: Option<Waker>,
-    /// Whether that one still exists, and who waits to hear that it does not.
-    is_held: bool,
-    on_release: Option<Waker>,
+    /// How many of them still exist, and who waits to hear that none does.
+    holders: u32,
+    on_release: Vec<Waker>,
     waiting_since: Option<Instant>,
     waited: Duration,
 }
@@ -61,8 +61,8 @@ impl Source {
             progress: Progress::Unasked,
             reader: 0,
             task: None,
-            is_held: false,
-            on_release: None,
+            holders: 0,
+            on_release: Vec::new(),
             waiting_since: None,
             waited: Duration::ZERO,
         })))
@@ -72,7 +72,7 @@ impl Source {
     pub fn upload(&self) -> Upload {
         let mut state = self.0.borrow_mut();
         state.reader += 1;
-        state.is_held = true;
+        state.holders += 1;
         state.is_replaying = state.read > 0;
         state.task.take().into_iter().for_each(Waker::wake);
         state.stop_waiting();
@@ -94,14 +94,16 @@ impl Source {
 
     /// Whether some connection is still sending it.
     pub fn is_held(&self) -> bool {
-        self.0.borrow().is_held
+        self.0.borrow().holders > 0
     }
 
     pub fn released(&self) -> impl Future<Output = ()> {
         std::future::poll_fn(|cx| {
             let mut state = self.0.borrow_mut();
-            state.on_release = Some(cx.waker().clone());
-            if state.is_held { Poll::Pending } else { Poll::Ready(()) }
+            if !state.on_release.iter().any(|waker| waker.will_wake(cx.waker())) {
+                state.on_release.push(cx.waker().clone());
+            }
+            if state.holders > 0 { Poll::Pending } else { Poll::Ready(()) }
         })
     }
 
@@ -238,13 +240,12 @@ impl Body for Upload {
 impl Drop for Upload {
     /// With nobody reading, the caller keeps nobody waiting.
     fn drop(&mut self) {
-        if let Some(Source(state)) = &self.source
-            && let state = &mut *state.borrow_mut()
-            && state.reader == self.number
-        {
+        let Some(Source(state)) = &self.source else { return };
+        let state = &mut *state.borrow_mut();
+        if state.reader == self.number {
             state.stop_waiting();
-            state.is_held = false;
-            state.on_release.take().into_iter().for_each(Waker::wake);
         }
+        state.holders -= 1;
+        state.on_release.drain(..).for_each(Waker::wake);
     }
 }
