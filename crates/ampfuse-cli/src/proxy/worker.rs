@@ -1,6 +1,5 @@
 //! The threads that serve connections, and how a new connection is given to one.
 
-use std::cell::RefCell;
 use std::io;
 use std::net::TcpStream;
 use std::rc::Rc;
@@ -9,7 +8,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use arc_swap::{ArcSwap, Cache};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_local};
@@ -17,7 +15,7 @@ use tokio::task::{JoinSet, spawn_local};
 use super::Shared;
 use super::guard::Timers;
 use super::listen::{self, Callers, Door, Listener};
-use super::route::Routes;
+use super::route::LocalRoutes;
 use super::tunnel::Pipes;
 use super::upstream::{Pools, Resolver};
 
@@ -33,13 +31,7 @@ pub struct Worker {
     pub resolver: Resolver,
     pub pipes: Pipes,
     pub timers: Timers,
-    routes: RefCell<LocalRoutes>,
-}
-
-/// The routes behind a count of this thread's own, so that a call writes to nothing that the workers share.
-struct LocalRoutes {
-    latest: Cache<Arc<ArcSwap<Routes>>, Arc<Routes>>,
-    held: Rc<Arc<Routes>>,
+    pub routes: LocalRoutes,
 }
 
 pub enum Order {
@@ -137,17 +129,8 @@ fn spawn(index: usize, shared: Arc<Shared>, inbox: mpsc::UnboundedReceiver<Order
 impl Worker {
     fn new(index: usize, shared: Arc<Shared>) -> Rc<Self> {
         let (callers, pools, resolver, pipes, timers) = Default::default();
-        let routes = LocalRoutes { latest: Cache::new(shared.routes.clone()), held: shared.routes.load_full().into() };
-        Rc::new(Self { index, shared, callers, pools, resolver, pipes, timers, routes: routes.into() })
-    }
-
-    pub fn routes(&self) -> Rc<Arc<Routes>> {
-        let LocalRoutes { latest, held } = &mut *self.routes.borrow_mut();
-        let latest = latest.load();
-        if !Arc::ptr_eq(latest, held) {
-            *held = latest.clone().into();
-        }
-        held.clone()
+        let routes = LocalRoutes::new(&shared.routes);
+        Rc::new(Self { index, shared, callers, pools, resolver, pipes, timers, routes })
     }
 
     async fn obey(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Order>) {
@@ -173,8 +156,7 @@ impl Worker {
     async fn sweep(self: Rc<Self>) {
         loop {
             tokio::time::sleep(SWEEP).await;
-            // An idle worker must let go of old routes too.
-            self.routes();
+            self.routes.refresh();
             self.callers.sweep();
             self.pools.sweep();
             self.timers.drop_spare();

@@ -23,7 +23,7 @@ pub fn respond(
     let mut request = Outbound::new(request);
     async move {
         let caller = busy.caller();
-        let routes = caller.worker.routes();
+        let routes = caller.worker.routes.latest();
         let mut response = match find(caller, &routes, &mut request) {
             Ok(target) => {
                 caller.last.set(last_request(&request, Some(&target)));

@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod find;
+mod local;
 mod upstream;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use foldhash::HashMap;
 
 pub use self::endpoint::Endpoint;
 pub use self::find::Target;
+pub use self::local::LocalRoutes;
 pub use self::upstream::{Retrying, Upstream};
 use super::upstream::{Transport, Transports};
 use crate::config::{Config, HostTable, Unlisted};
