@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::caller::Caller;
+use crate::proxy::message::read_again;
 
 /// It has no vectored writes, so hyper joins a head and its body in one buffer, which is cheaper for small ones.
 pub struct Socket {
@@ -46,9 +47,7 @@ impl Socket {
 impl AsyncRead for Socket {
     #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let length = self.unread.len().min(buf.remaining());
-            buf.put_slice(&self.unread.split_to(length));
+        if read_again(&mut self.unread, buf) {
             return Poll::Ready(Ok(()));
         }
         let room = buf.remaining();

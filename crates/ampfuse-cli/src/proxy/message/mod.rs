@@ -5,6 +5,7 @@ mod kept;
 mod neglect;
 mod outbound;
 mod reply;
+mod unread;
 mod upload;
 
 pub use self::fields::{basic_credentials, media_type, relay_response};
@@ -12,6 +13,7 @@ pub use self::kept::{Kept, MAX_KEPT};
 pub use self::neglect::Tended;
 pub use self::outbound::{Form, Outbound};
 pub use self::reply::Reply;
+pub use self::unread::read_again;
 pub use self::upload::{Source, Upload};
 
 /// The limit on a head, in either direction.

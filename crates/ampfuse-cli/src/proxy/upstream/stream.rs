@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
+use crate::proxy::message::read_again;
 use crate::proxy::tunnel::End;
 
 /// It has no vectored writes, for the same reason as a caller's socket.
@@ -57,9 +58,7 @@ impl Stream {
 impl AsyncRead for Stream {
     #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let length = self.unread.len().min(buf.remaining());
-            buf.put_slice(&self.unread.split_to(length));
+        if read_again(&mut self.unread, buf) {
             return Poll::Ready(Ok(()));
         }
         let room = buf.remaining();
