@@ -23,10 +23,10 @@ struct Options {
     /// The sections to run; all by default.
     sections: Vec<Section>,
     /// Rounds in each section.
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// Seconds of load on each contender in each round.
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=600))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=600))]
     seconds: u32,
     /// The core of the proxy under test.
     #[arg(long, default_value_t = 0)]
