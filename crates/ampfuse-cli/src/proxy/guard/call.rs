@@ -107,20 +107,20 @@ impl Call {
             let silent = || Kind::CallerSilent.because(format_args!("the request's body was silent for {limit:?}"));
             limit.checked_sub(silence.unwrap_or_default()).filter(|left| !left.is_zero()).ok_or_else(silent)
         });
-        let for_others = for_upstream.transpose()?.into_iter().chain(for_caller.transpose()?);
-        Ok(for_others.chain(is_uploading.then(|| self.time_left_as_probe(now, upstream)).flatten()).min())
+        let (for_upstream, for_caller) = (for_upstream.transpose()?, for_caller.transpose()?);
+        let as_probe = if is_uploading && self.is_probe() { self.time_left_as_probe(now, upstream) } else { None };
+        Ok([for_upstream, for_caller, as_probe].into_iter().flatten().min())
     }
 
     /// A probe's deadline runs on while its caller dawdles. Well before that could fail it, it makes way for another.
     fn time_left_as_probe(&mut self, now: Instant, upstream: &Upstream) -> Option<Duration> {
-        let waited = self.waited(now);
-        let (permit, _) = self.guard.as_mut().filter(|(permit, _)| permit.is_probe())?;
-        let left = (upstream.probe_deadline() / 4).checked_sub(waited);
-        if left.is_none() {
-            permit.record(Outcome::Ignored);
-            self.has_made_way = true;
+        if let Some(left) = (upstream.probe_deadline() / 4).checked_sub(self.waited(now)) {
+            return Some(left.max(LEAST_PAUSE));
         }
-        left.map(|left| left.max(LEAST_PAUSE))
+        let (permit, _) = self.guard.as_mut()?;
+        permit.record(Outcome::Ignored);
+        self.has_made_way = true;
+        None
     }
 
     /// Votes, with the time spent so far as the latency.

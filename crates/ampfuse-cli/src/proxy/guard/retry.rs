@@ -77,7 +77,7 @@ pub fn may_send_again(upstream: &Upstream, request: &Outbound) -> bool {
     request.can_replay() && (!request.was_sent || is_repeatable(upstream, request))
 }
 
-/// For a connection that closed under it. A safe method is so even where `methods` leaves it out of the retries.
+/// Whether a request that met a stale connection may be resent. A safe one may, even if `methods` leaves it out.
 pub fn is_harmless_twice(upstream: &Upstream, request: &Outbound) -> bool {
     (request.method.is_safe() && upstream.graphql_codes.is_none()) || is_repeatable(upstream, request)
 }

@@ -41,12 +41,7 @@ pub fn respond(
                 None => caller.tunnel.set(Some(tunnel)),
             }
         } else {
-            let can_go_on = match response.body().is_relayed() {
-                _ if is_connect => false,
-                // An upstream that turns a request down may never read the rest of it.
-                true => response.status().is_success() || request.body.as_ref().is_none_or(Source::has_ended),
-                false => request.discard_body(),
-            };
+            let can_go_on = !is_connect && leaves_no_body_behind(&request, &response);
             if !can_go_on && request.version != Version::HTTP_2 {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 caller.last.update(|last| LastRequest { may_half_close: true, ..last });
@@ -66,6 +61,15 @@ pub fn respond(
 fn find<'r>(caller: &Caller, routes: &'r Routes, request: &mut Outbound) -> Result<Target<'r>, Fault> {
     request.leave_hop()?;
     routes.find(&caller.worker.shared, &caller.door, request)
+}
+
+/// Whether the rest of the request's body will be read, by the upstream or by us.
+fn leaves_no_body_behind(request: &Outbound, response: &Response<Reply>) -> bool {
+    if !response.body().is_relayed() {
+        return request.discard_body();
+    }
+    // An upstream that turns a request down may never read the rest of it.
+    response.status().is_success() || request.body.as_ref().is_none_or(Source::has_ended)
 }
 
 fn last_request(request: &Outbound, target: Option<&Target<'_>>) -> LastRequest {

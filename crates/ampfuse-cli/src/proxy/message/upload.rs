@@ -32,7 +32,7 @@ struct State {
     /// The number of the one [`Upload`] that may read, and its task.
     reader: u32,
     task: Option<Waker>,
-    /// How many of them still exist, and who waits to hear that none does.
+    /// How many [`Upload`]s still exist, earlier attempts' too, and who waits to hear that none does.
     holders: u32,
     on_release: Vec<Waker>,
     waiting_since: Option<Instant>,

@@ -150,6 +150,10 @@ impl Drop for Single {
 
 impl Drop for Multiplexed {
     fn drop(&mut self) {
-        self.tasks.0.get().filter(|_| self.is_clogged.get()).into_iter().for_each(AbortHandle::abort);
+        if self.is_clogged.get()
+            && let Some(socket_task) = self.tasks.0.get()
+        {
+            socket_task.abort();
+        }
     }
 }
