@@ -85,6 +85,9 @@ impl Sub for Tick {
 pub struct ManualClock {
     start: SystemTime,
     elapsed: Arc<AtomicU64>,
+    /// The runtime whose time it follows, and that time when the clock was made.
+    #[cfg(feature = "tokio")]
+    tokio: Option<Arc<(std::panic::AssertUnwindSafe<tokio::runtime::Handle>, tokio::time::Instant)>>,
 }
 
 impl ManualClock {
@@ -95,7 +98,36 @@ impl ManualClock {
 
     /// A clock that starts at `start`, from which events and snapshots get their dates.
     pub fn starting_at(start: SystemTime) -> Self {
-        Self { start, elapsed: Arc::default() }
+        Self {
+            start,
+            elapsed: Arc::default(),
+            #[cfg(feature = "tokio")]
+            tokio: None,
+        }
+    }
+
+    /// A clock that also moves with the current tokio runtime's, for tests under `tokio::time::pause`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ampfuse::{Breaker, ManualClock, State};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let breaker = Breaker::builder("search").clock(&ManualClock::following_tokio()).build();
+    /// breaker.force_open("maintenance", Some(Duration::from_secs(3600)));
+    ///
+    /// tokio::time::sleep(Duration::from_secs(3600)).await;
+    /// assert_eq!(breaker.state(), State::Closed);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    #[cfg(feature = "tokio")]
+    pub fn following_tokio() -> Self {
+        let runtime = std::panic::AssertUnwindSafe(tokio::runtime::Handle::current());
+        Self { tokio: Some(Arc::new((runtime, tokio::time::Instant::now()))), ..Self::new() }
     }
 
     /// Moves the clock forward. It stops after 584 years.
@@ -106,7 +138,17 @@ impl ManualClock {
 
     /// How far the clock has moved since it was made.
     pub fn elapsed(&self) -> Duration {
-        Duration::from_nanos(self.elapsed.load(Relaxed))
+        Duration::from_nanos(self.nanos())
+    }
+
+    fn nanos(&self) -> u64 {
+        #[cfg(feature = "tokio")]
+        if let Some((runtime, start)) = self.tokio.as_deref() {
+            // Any thread may read a breaker's clock, and only inside the runtime is its time the paused one.
+            let _inside = runtime.enter();
+            return self.elapsed.load(Relaxed).saturating_add(Span::from(start.elapsed()).0);
+        }
+        self.elapsed.load(Relaxed)
     }
 }
 
@@ -133,12 +175,12 @@ impl Clock {
         self.read(true)
     }
 
-    /// The imprecise reading is several times cheaper, and up to one kernel tick behind.
+    /// Without `precise` it reads the coarse clock, which is several times cheaper and up to one kernel tick behind.
     #[inline]
     pub fn read(&self, precise: bool) -> Tick {
         let nanos = match &self.manual {
             None => monotonic_nanos(precise),
-            Some(manual) => manual.elapsed.load(Relaxed),
+            Some(manual) => manual.nanos(),
         };
         Tick(nanos.saturating_sub(self.origin))
     }
@@ -165,7 +207,29 @@ fn monotonic_nanos(precise: bool) -> u64 {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn monotonic_nanos(_precise: bool) -> u64 {
+use self::portable_nanos as monotonic_nanos;
+
+/// Other systems have no coarse clock.
+#[cfg(any(test, not(target_os = "linux")))]
+fn portable_nanos(_precise: bool) -> u64 {
     static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
     Span::from(START.elapsed()).0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_system_clock_counts_nanoseconds_and_never_goes_back() {
+        for nanos in [monotonic_nanos, portable_nanos] {
+            let (outer, before) = (std::time::Instant::now(), nanos(true));
+            std::thread::sleep(Duration::from_millis(5));
+            let passed = Duration::from_nanos(nanos(true) - before);
+            assert!((Duration::from_millis(5)..=outer.elapsed()).contains(&passed), "{passed:?}");
+            for precise in [false, true] {
+                assert!((0..1000).map(|_| nanos(precise)).collect::<Vec<_>>().is_sorted());
+            }
+        }
+    }
 }

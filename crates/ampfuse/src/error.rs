@@ -77,13 +77,13 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
     }
 }
 
-impl<E: std::error::Error> std::error::Error for Error<E> {
+impl<E: std::error::Error + 'static> std::error::Error for Error<E> {
+    // The source repeats the message, but once this type is erased in a box, nothing else leads to it.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
-            // It repeats the message, but once `E` is erased `Refusal::find` has no other way to the refusal.
             Self::Refused(refusal) => Some(refusal),
             Self::TimedOut(_) => None,
-            Self::Failed(error) => error.source(),
+            Self::Failed(error) => Some(error),
         }
     }
 }
@@ -98,15 +98,24 @@ pub enum Reason {
     Limit,
     /// It has just closed, and does not yet admit every call.
     Ramp,
+    /// The upstream is overloaded, and is sent only about what it can serve.
+    Throttle,
+    /// The caller has used up its quota, and was told to wait.
+    Cooldown,
 }
 
 impl Reason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[Self::Open, Self::Limit, Self::Ramp, Self::Throttle, Self::Cooldown];
+
     /// The name in logs and metrics, such as `open`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Open => "open",
             Self::Limit => "limit",
             Self::Ramp => "ramp",
+            Self::Throttle => "throttle",
+            Self::Cooldown => "cooldown",
         }
     }
 }
@@ -123,6 +132,8 @@ pub(crate) enum Denial {
     Open { retry_after: Option<Duration> },
     Limit(u32),
     Ramp,
+    Throttle,
+    Cooldown { retry_after: Duration },
 }
 
 impl Denial {
@@ -131,6 +142,8 @@ impl Denial {
             Self::Open { .. } => Reason::Open,
             Self::Limit(_) => Reason::Limit,
             Self::Ramp => Reason::Ramp,
+            Self::Throttle => Reason::Throttle,
+            Self::Cooldown { .. } => Reason::Cooldown,
         }
     }
 }
@@ -172,6 +185,7 @@ impl Refusal {
     pub fn retry_after(&self) -> Option<Duration> {
         match self.denial {
             Denial::Open { retry_after } => retry_after,
+            Denial::Cooldown { retry_after } => Some(retry_after),
             _ => None,
         }
     }
@@ -193,6 +207,10 @@ impl fmt::Display for Refusal {
             Denial::Open { retry_after: None } => write!(f, "is open"),
             Denial::Limit(limit) => write!(f, "is at its concurrency limit of {limit}"),
             Denial::Ramp => write!(f, "has just closed, and is ramping up"),
+            Denial::Throttle => write!(f, "is throttling calls to an overloaded upstream"),
+            Denial::Cooldown { retry_after } => {
+                write!(f, "is holding back calls over their quota; retry in {retry_after:.1?}")
+            }
         }
     }
 }

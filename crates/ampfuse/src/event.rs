@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::{Force, LimitChange, State};
+use crate::policy::go_duration;
+use crate::{Force, LimitChange, Rule, State, Throttle};
 
 /// Something that happened to a breaker. It displays as one line for a log.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,9 @@ pub struct Event {
     pub at: SystemTime,
     /// What happened.
     pub kind: EventKind,
+    /// Whether it is one of many alike, and so is logged at debug level.
+    #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
+    pub(crate) is_routine: bool,
 }
 
 /// The kinds of [`Event`].
@@ -45,9 +49,21 @@ pub enum EventKind {
         to: State,
         /// The new force, or `None` if one ended.
         force: Option<Force>,
+        /// The force that ended or was replaced.
+        ended: Option<Force>,
+        /// Whether `ended` ran out, as opposed to being released.
+        expired: bool,
     },
     /// An adaptive limit moved.
     Limit(LimitChange),
+    /// The throttle began a test, was seen to help, or ended.
+    #[non_exhaustive]
+    Throttle {
+        /// The throttle, or `None` if it ended.
+        throttle: Option<Throttle>,
+        /// Its sentence, or why it ended.
+        why: Arc<str>,
+    },
 }
 
 /// Why a breaker changed its state.
@@ -70,38 +86,6 @@ pub enum Cause {
     TripTurnedOff,
     /// It followed its fleet, for the reason in this sentence. An opening of the fleet by a rule is a `Tripped`.
     Fleet(Arc<str>),
-}
-
-/// The trip rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Rule {
-    /// Failures in a row.
-    Consecutive,
-    /// Failures within a time.
-    Failures,
-    /// The share of calls that failed.
-    Rate,
-    /// The share of calls that were slow.
-    Slow,
-}
-
-impl Rule {
-    /// The rule's key under `trip`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Consecutive => "consecutive",
-            Self::Failures => "failures",
-            Self::Rate => "rate",
-            Self::Slow => "slow",
-        }
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
 }
 
 /// Why a breaker tripped. It displays as one sentence: what was observed, the threshold, and the commonest cause.
@@ -148,9 +132,15 @@ impl fmt::Display for Event {
                 write!(f, "went from {from} to {to}. {cause}")?;
                 next_probe_in.map_or(Ok(()), |wait| write!(f, " The next probe is in {wait:.1?}."))
             }
-            EventKind::Force { force: Some(force), .. } => write!(f, "is forced {}: {:?}.", force.state, force.reason),
+            EventKind::Force { force: Some(Force { state, reason, lasting, .. }), .. } => match lasting {
+                Some(lasting) => write!(f, "is forced {state} for {}: {reason:?}.", go_duration::format(*lasting)),
+                None => write!(f, "is forced {state}: {reason:?}."),
+            },
+            EventKind::Force { expired: true, to, .. } => write!(f, "is {to}, now that its force has expired."),
             EventKind::Force { force: None, to, .. } => write!(f, "is no longer forced, and is {to}."),
             EventKind::Limit(change) => write!(f, "changed a limit. {change}"),
+            EventKind::Throttle { throttle: Some(_), why } => write!(f, "is throttling. {why}"),
+            EventKind::Throttle { throttle: None, why } => write!(f, "has stopped throttling. {why}"),
         }
     }
 }
@@ -160,6 +150,7 @@ impl Event {
     pub(crate) fn trace(&self) {
         let (breaker, seq) = (&*self.breaker, self.seq);
         match &self.kind {
+            _ if self.is_routine => tracing::debug!(target: "ampfuse", breaker, seq, "{self}"),
             EventKind::Transition { from, to: State::Open, cause, .. } => {
                 let rule = if let Cause::Tripped(tripped) = cause { Some(tripped.rule.as_str()) } else { None };
                 tracing::warn!(target: "ampfuse", breaker, seq, from = from.as_str(), to = "open", rule, "{self}");
@@ -167,6 +158,10 @@ impl Event {
             EventKind::Transition { from, to, .. } | EventKind::Force { from, to, .. } => {
                 tracing::info!(target: "ampfuse", breaker, seq, from = from.as_str(), to = to.as_str(), "{self}");
             }
+            EventKind::Throttle { throttle: Some(Throttle { is_test: false, .. }), .. } => {
+                tracing::warn!(target: "ampfuse", breaker, seq, "{self}");
+            }
+            EventKind::Throttle { .. } => tracing::info!(target: "ampfuse", breaker, seq, "{self}"),
             EventKind::Limit(_) => tracing::debug!(target: "ampfuse", breaker, seq, "{self}"),
         }
     }

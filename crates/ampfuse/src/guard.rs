@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::timer::within;
 use crate::{Breaker, Error, Outcome, Refusal, Verdict};
 
 impl Breaker {
@@ -25,7 +26,8 @@ impl Breaker {
     ///
     /// #[derive(Debug, PartialEq)]
     /// enum DbError { NoRows, Unreachable }
-    /// # fn find_user(_id: u32, _timeout: Option<std::time::Duration>) -> Result<String, DbError> { Err(DbError::NoRows) }
+    /// # fn find_user(_id: u32, _timeout: Option<std::time::Duration>) -> Result<String, DbError> {
+    /// Err(DbError::NoRows) }
     ///
     /// let breaker = Breaker::new("db", Policy::default());
     /// let user = breaker.call_with(
@@ -56,8 +58,9 @@ impl Breaker {
 
     /// Awaits `operation` if the breaker admits it, under any runtime. `Err` is a failure.
     ///
-    /// With the `tokio` feature and inside a tokio runtime, it is cancelled at the timeout. Otherwise a late result
-    /// is returned, and counted as a timeout. Dropping the future [cancels](crate::Permit::cancel) the call.
+    /// With the `tokio` feature and inside a tokio runtime that has its timer, it is cancelled at the timeout, which
+    /// leaves out any time for which this process was frozen. Otherwise a late result is returned, and counted as a
+    /// timeout. Dropping the future [cancels](crate::Permit::cancel) the call.
     ///
     /// ```
     /// # tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
@@ -70,10 +73,6 @@ impl Breaker {
     /// # Errors
     ///
     /// [`Error::Refused`] if it was never polled, [`Error::TimedOut`], or [`Error::Failed`] with its own error.
-    ///
-    /// # Panics
-    ///
-    /// With the `tokio` feature, in a tokio runtime that was built without its timer.
     pub async fn call_async<T, E>(&self, operation: impl IntoFuture<Output = Result<T, E>>) -> Result<T, Error<E>> {
         self.call_async_with(operation, Outcome::of).await
     }
@@ -89,32 +88,11 @@ impl Breaker {
         classify: impl FnOnce(&Result<T, E>) -> V,
     ) -> Result<T, Error<E>> {
         let mut permit = self.acquire()?;
-        match within(permit.timeout(), operation).await {
-            Ok(result) => {
-                permit.record(classify(&result));
-                result.map_err(Error::Failed)
-            }
-            Err(timeout) => {
-                permit.record(Outcome::Timeout);
-                Err(Error::TimedOut(timeout))
-            }
-        }
+        let timed = within(permit.timeout(), operation).await;
+        timed.excuse(&mut permit);
+        permit.record(timed.verdict::<_, Verdict>(classify));
+        timed.into_result()
     }
-}
-
-async fn within<F: IntoFuture>(timeout: Option<Duration>, future: F) -> Result<F::Output, Duration> {
-    match timeout {
-        #[cfg(feature = "tokio")]
-        _ if let Some(limit) = enforceable(timeout) => tokio::time::timeout(limit, future).await.map_err(|_| limit),
-        _ => Ok(future.await),
-    }
-}
-
-/// The timeout, if there is a timer to enforce it.
-#[cfg(feature = "tokio")]
-pub(crate) fn enforceable(timeout: Option<Duration>) -> Option<Duration> {
-    // Another crate may have turned the feature on, so it does not prove that tokio is what runs us.
-    timeout.filter(|_| tokio::runtime::Handle::try_current().is_ok())
 }
 
 /// Gives a guarded call a value for when it is refused.

@@ -19,6 +19,8 @@
 //! # Ok::<(), ampfuse::PolicyError>(())
 //! ```
 //!
+//! [`Breaker::with_retry`] adds retries, and a [`cluster`] guards an upstream that has several endpoints or parts.
+//!
 //! A breaker needs no thread, task or runtime: its state follows from stored deadlines and a monotonic clock.
 //! Give it a [`ManualClock`] to test or simulate.
 //!
@@ -27,12 +29,14 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `tracing` (default) | A `tracing` record for each [`Event`]. |
-//! | `tokio` | [`Breaker::call_async`] cancels a future at its timeout. |
+//! | `tokio` | [`Breaker::call_async`] cancels a future at its timeout, [`Retrying`] retries futures, and a clock can follow tokio's. |
 //! | `tower` | A layer that guards a tower service. Implies `tokio`. |
-//! | `serde` | [`Policy`] in the form that the sidecar's file uses. |
+//! | `serde` | [`Policy`] in the form that the sidecar's file uses. [`Snapshot`] and [`Event`] serialise. |
+//! | `metrics` | `Breaker::with_metrics` reports through the `metrics` crate. |
 
 mod breaker;
 mod clock;
+pub mod cluster;
 mod error;
 mod event;
 mod fast;
@@ -41,25 +45,38 @@ mod guard;
 pub mod hooks;
 mod limits;
 mod machine;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod outcome;
 mod permit;
 mod policy;
 mod registry;
 mod retry;
+#[cfg(feature = "serde")]
+mod serialize;
 mod snapshot;
 mod sync;
+#[doc(hidden)]
+pub mod timer;
 #[cfg(feature = "tower")]
 pub mod tower;
+mod waiters;
+mod window;
 
 pub use breaker::{Breaker, BreakerBuilder};
 pub use clock::ManualClock;
 pub use error::{Error, Reason, Refusal};
-pub use event::{Cause, Event, EventKind, Rule, Tripped};
+pub use event::{Cause, Event, EventKind, Tripped};
 pub use guard::OrFallback;
 pub use limits::{LimitCause, LimitChange, LimitChanges, LimitStep};
 pub use outcome::{Outcome, Verdict};
 pub use permit::Permit;
-pub use policy::*;
+pub use policy::{
+    Adaptive, Auto, Consecutive, Failures, HalfOpen, HangAfter, Limit, Mode, OpenFor, Policy, PolicyBuilder,
+    PolicyError, Problem, Rate, Rule, Slow, Trip, TripRule,
+};
+#[doc(hidden)]
+pub use policy::{go_duration, keys as policy_keys};
 pub use registry::Registry;
-pub use retry::{Retrier, Retries, Retry};
-pub use snapshot::{Calls, FleetView, Force, Refusals, Scope, Snapshot, State, Transitions};
+pub use retry::{Retrier, Retries, Retry, RetryVerdict, Retrying};
+pub use snapshot::{Calls, FleetView, Force, Refusals, Scope, Snapshot, State, Throttle, Transitions};

@@ -57,6 +57,7 @@ pub struct Verdict {
     pub(crate) outcome: Outcome,
     pub(crate) cause: Option<Cow<'static, str>>,
     pub(crate) latency: Option<Duration>,
+    pub(crate) is_in_time: bool,
 }
 
 impl Verdict {
@@ -68,6 +69,15 @@ impl Verdict {
         Self { latency: Some(latency), ..self }
     }
 
+    /// Says that the result was ready before the timer that enforces the timeout had fired.
+    ///
+    /// If the clock still shows that the call was late, our own process was stalled, and the outcome stands.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_time(self) -> Self {
+        Self { is_in_time: true, ..self }
+    }
+
     /// The outcome that this verdict gives.
     pub fn outcome(&self) -> Outcome {
         self.outcome
@@ -77,6 +87,6 @@ impl Verdict {
 impl From<Outcome> for Verdict {
     #[inline]
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, cause: None, latency: None }
+        Self { outcome, cause: None, latency: None, is_in_time: false }
     }
 }

@@ -2,19 +2,23 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
 
 use crate::Breaker;
 
 /// One eviction clears up to this fraction of the table, so that a flood of new keys rarely pays for a search.
 const EVICTED_AT_ONCE: usize = 32;
-/// Other threads may take the room that an insertion has made. It tries again, but not for ever.
+/// Another thread may fill the room that an eviction has just made, so an insertion is tried up to this many times.
 const INSERTION_TRIES: usize = 16;
+/// A search asks every breaker. When it finds none idle, the next few new keys within this time are turned away
+/// without one.
+const SEARCH_PAUSE: Duration = Duration::from_millis(20);
 
 /// Breakers by key, such as one for each host, with a limit on how many there are.
 ///
-/// When it is full, a new key displaces the least recently used of the idle breakers: those that are closed, not
-/// forced, and have no call in flight. An open breaker is never dropped. An entry may be any type that holds a breaker.
+/// When it is full, a new key displaces the least recently used of the [idle](Breaker::is_idle) breakers. One that is
+/// open, forced or in use is never dropped. An entry may be any type that holds a breaker.
 ///
 /// ```
 /// use ampfuse::{Breaker, Policy, Registry};
@@ -31,6 +35,8 @@ pub struct Registry<T = Breaker> {
     entries: RwLock<HashMap<Arc<str>, Entry<T>>>,
     /// Recency is measured in insertions, since only they evict. Look-ups between two of them write nothing new.
     insertions: AtomicU64,
+    /// When a search last found nothing idle, and how many more searches may be skipped.
+    failed_search: Mutex<Option<(Instant, usize)>>,
 }
 
 #[derive(Debug)]
@@ -42,7 +48,7 @@ struct Entry<T> {
 impl<T: AsRef<Breaker> + Clone> Registry<T> {
     /// An empty table that holds at most `capacity` breakers.
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, entries: RwLock::default(), insertions: AtomicU64::new(0) }
+        Self { capacity, entries: RwLock::default(), insertions: AtomicU64::new(0), failed_search: Mutex::default() }
     }
 
     /// The entry for `key`, if there is one.
@@ -55,6 +61,11 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
         Some(entry.value.clone())
     }
 
+    /// Like [`get`](Self::get), for an observer: it does not put off the entry's eviction.
+    pub fn peek(&self, key: &str) -> Option<T> {
+        self.read().get(key).map(|entry| entry.value.clone())
+    }
+
     /// The entry for `key`, which `make` provides if it is new. `None` if the table is full and nothing is idle.
     ///
     /// `make` runs outside any lock. Where threads race for a new key, one entry is kept and all of them get it.
@@ -63,17 +74,14 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
             return Some(known);
         }
         if !self.make_room() {
-            // The last place may have gone to this very key.
+            // Another thread may have filled the table by inserting this same key.
             return self.get(key);
         }
         let value = make();
         for _ in 0..INSERTION_TRIES {
-            let mut entries = self.write();
-            if entries.len() < self.capacity || entries.contains_key(key) {
-                let last_used = self.insertions.fetch_add(1, Relaxed).into();
-                return Some(entries.entry(key.into()).or_insert(Entry { value, last_used }).value.clone());
+            if let Some(kept) = self.insert_if_room(key, &value) {
+                return Some(kept);
             }
-            drop(entries);
             self.make_room().then_some(())?;
         }
         None
@@ -99,17 +107,38 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
         self.len() == 0
     }
 
+    /// Returns the entry that `key` then has, or `None` if the table is full.
+    pub(crate) fn insert_if_room(&self, key: &str, value: &T) -> Option<T> {
+        let mut entries = self.write();
+        (entries.len() < self.capacity || entries.contains_key(key)).then(|| {
+            let last_used = self.insertions.fetch_add(1, Relaxed).into();
+            entries.entry(key.into()).or_insert_with(|| Entry { value: value.clone(), last_used }).value.clone()
+        })
+    }
+
     /// Evicts if the table is full. Returns `false` if nothing in it is idle.
-    fn make_room(&self) -> bool {
+    pub(crate) fn make_room(&self) -> bool {
         if self.len() < self.capacity {
             return true;
         }
+        if let Some((searched, skips @ 1..)) = &mut *self.failed_search()
+            && searched.elapsed() < SEARCH_PAUSE
+        {
+            *skips -= 1;
+            return false;
+        }
+        let has_room = self.evict();
+        *self.failed_search() = (!has_room).then(|| (Instant::now(), self.capacity / 4));
+        has_room
+    }
+
+    fn evict(&self) -> bool {
         let describe = |(key, entry): (&Arc<str>, &Entry<T>)| {
             (entry.last_used.load(Relaxed), key.clone(), entry.value.as_ref().clone())
         };
         let mut candidates: Vec<_> = self.read().iter().map(describe).collect();
         candidates.sort_unstable_by_key(|(last_used, ..)| *last_used);
-        // Whatever is looked up from here on no longer has the recency that was noted, and is spared.
+        // From here on a look-up changes an entry's `last_used`, which spares it from the removal below.
         self.insertions.fetch_add(1, Relaxed);
         // Asking a breaker may run its listeners, which may use this table, so the lock is not held meanwhile.
         let idle = candidates.iter().filter(|(.., breaker)| breaker.is_idle());
@@ -121,6 +150,10 @@ impl<T: AsRef<Breaker> + Clone> Registry<T> {
             }
         }
         entries.len() < self.capacity || !idle.is_empty()
+    }
+
+    fn failed_search(&self) -> MutexGuard<'_, Option<(Instant, usize)>> {
+        self.failed_search.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn read(&self) -> RwLockReadGuard<'_, HashMap<Arc<str>, Entry<T>>> {

@@ -44,6 +44,31 @@ pub struct Force {
     pub reason: Arc<str>,
     /// When it expires, if it does.
     pub until: Option<SystemTime>,
+    /// How long it was to last when this breaker took it on, if it expires.
+    pub lasting: Option<Duration>,
+}
+
+/// A breaker's throttle, which refuses the calls that an overloaded upstream could not serve.
+///
+/// It displays as one sentence: what is admitted, and why.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Throttle {
+    /// The calls admitted a second.
+    pub rate: f64,
+    /// The calls that arrive a second.
+    pub demand: f64,
+    /// When it began.
+    pub since: SystemTime,
+    /// Whether it is still finding out if sending fewer calls helps.
+    pub is_test: bool,
+    pub(crate) sentence: Arc<str>,
+}
+
+impl fmt::Display for Throttle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sentence)
+    }
 }
 
 /// A breaker at one moment, from [`Breaker::snapshot`](crate::Breaker::snapshot).
@@ -66,6 +91,8 @@ pub struct Snapshot {
     pub state: State,
     /// The force in effect.
     pub forced: Option<Force>,
+    /// The throttle, while it refuses calls. The state is then closed.
+    pub throttle: Option<Throttle>,
     /// Calls that have ended, over its lifetime.
     pub calls: Calls,
     /// Calls that it refused, over its lifetime.
@@ -157,6 +184,10 @@ pub struct Refusals {
     pub limit: u64,
     /// Held back by the ramp.
     pub ramp: u64,
+    /// Held back by the throttle.
+    pub throttle: u64,
+    /// Held back because their quota was used up.
+    pub cooldown: u64,
 }
 
 /// Counts of transitions, by the [`State`] entered.
@@ -185,15 +216,27 @@ impl Calls {
 impl Refusals {
     /// Refusals for any reason.
     pub fn total(&self) -> u64 {
-        self.open + self.limit + self.ramp
+        self.iter().map(|(_, count)| count).sum()
+    }
+
+    /// Every reason, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (Reason, u64)> + use<> {
+        let mut counts = *self;
+        Reason::ALL.iter().map(move |&reason| (reason, *counts.of(reason)))
     }
 
     pub(crate) fn count(&mut self, reason: Reason) {
-        *match reason {
+        *self.of(reason) += 1;
+    }
+
+    fn of(&mut self, reason: Reason) -> &mut u64 {
+        match reason {
             Reason::Open => &mut self.open,
             Reason::Limit => &mut self.limit,
             Reason::Ramp => &mut self.ramp,
-        } += 1;
+            Reason::Throttle => &mut self.throttle,
+            Reason::Cooldown => &mut self.cooldown,
+        }
     }
 }
 

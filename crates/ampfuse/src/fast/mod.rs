@@ -1,24 +1,23 @@
-//! The fast path: a thin front to the machine for an ordinary success on a closed breaker.
+//! The fast path, for an ordinary success on a closed breaker.
 //!
 //! It takes no lock, allocates nothing and, without a concurrency limit, writes no cache line that another thread
-//! reads on the same path. It decides nothing. The machine publishes the terms on which it has nothing to say (a
-//! [`Lane`]), and takes in the counts whenever it next runs. Whatever falls outside those terms goes to the machine.
+//! reads on the same path. It decides nothing. The machine publishes the conditions under which it need not see a call
+//! (a [`FastPath`]), and takes in the counts whenever it next runs. Every other call goes to the machine.
 
-mod seat;
 mod stripes;
+mod thread;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(crate) use self::stripes::{Slot, Stripes};
 use crate::Mode;
 use crate::clock::{Clock, Span, Tick};
-use crate::limits::Grant;
-use crate::machine::{Role, Ticket};
+use crate::machine::{Admission, Role};
 use crate::sync::AtomicU64;
 
-/// The terms on which calls may pass without the machine.
+/// The conditions under which calls may pass without the machine.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Lane {
+pub(crate) struct FastPath {
     pub generation: u64,
     pub mode: Mode,
     /// Whether some limit is too short for the coarse clock.
@@ -31,16 +30,19 @@ pub(crate) struct Lane {
     pub until: Tick,
 }
 
-// The low bits of the gate's word. The generation is above them, and a word of zero means that there is no lane.
+/// The most that the coarse clock is taken to be behind: two ticks of the slowest kernels.
+const COARSE_LAG: Span = Span::millis(20);
+
+// The low bits of `Published::word`. The generation is above them, and a word of zero means that the fast path is off.
 const IN_USE: u64 = 1;
 const PRECISE: u64 = 2;
 const OBSERVING: u64 = 4;
 const FLAG_BITS: u32 = 3;
 
-/// The published lane. A reader that races a change may mix two lanes' terms, each of which was true a moment apart.
+/// A [`FastPath`] in atomics. A reader that races a change may mix old and new values, which were true a moment apart.
 #[derive(Debug, Default)]
 #[repr(align(64))]
-pub(crate) struct Gate {
+pub(crate) struct Published {
     word: AtomicU64,
     timeout: AtomicU64,
     concurrency: AtomicU64,
@@ -48,52 +50,60 @@ pub(crate) struct Gate {
     until: AtomicU64,
 }
 
-impl Gate {
-    pub fn publish(&self, lane: Option<Lane>) {
-        let Some(lane) = lane else { return self.word.store(0, Release) };
-        self.timeout.store(lane.timeout.0, Relaxed);
-        self.concurrency.store(lane.concurrency.unwrap_or(0).into(), Relaxed);
-        self.ordinary.store(lane.ordinary.0, Relaxed);
-        self.until.store(lane.until.0, Relaxed);
-        let flags = if lane.is_precise { PRECISE } else { 0 } | if lane.mode == Mode::Observe { OBSERVING } else { 0 };
-        self.word.store(lane.generation << FLAG_BITS | flags | IN_USE, Release);
+impl Published {
+    pub fn publish(&self, path: Option<FastPath>) {
+        let Some(path) = path else { return self.word.store(0, Release) };
+        self.timeout.store(path.timeout.0, Relaxed);
+        self.concurrency.store(path.concurrency.unwrap_or(0).into(), Relaxed);
+        self.ordinary.store(path.ordinary.0, Relaxed);
+        self.until.store(path.until.0, Relaxed);
+        let flags = if path.is_precise { PRECISE } else { 0 } | if path.mode == Mode::Observe { OBSERVING } else { 0 };
+        self.word.store(path.generation << FLAG_BITS | flags | IN_USE, Release);
     }
 
     pub fn is_in_use(&self) -> bool {
         self.word.load(Relaxed) != 0
     }
 
+    /// Whether [`admit`](Self::admit) would admit a call now.
+    pub fn has_room(&self, stripes: &Stripes) -> bool {
+        let limit = self.concurrency.load(Relaxed);
+        self.is_in_use() && (limit == 0 || stripes.admitted() < limit)
+    }
+
     #[inline]
-    pub fn admit(&self, clock: &Clock, stripes: &Stripes) -> Option<(Ticket, Slot)> {
+    pub fn admit(&self, clock: &Clock, stripes: &Stripes) -> Option<(Admission, Slot)> {
         let word = self.word.load(Acquire);
         if word == 0 {
             return None;
         }
         let limit = self.concurrency.load(Relaxed) as u32;
         let slot = stripes.enter((limit != 0).then_some(limit))?;
-        let ticket = Ticket {
+        let admission = Admission {
             generation: word >> FLAG_BITS,
             started: clock.read(word & PRECISE != 0),
-            role: Role::Voter,
-            grant: Grant::fixed(Span(self.timeout.load(Relaxed))),
+            role: Role::Ordinary,
+            timeout: Span(self.timeout.load(Relaxed)),
             mode: if word & OBSERVING != 0 { Mode::Observe } else { Mode::Enforce },
         };
-        Some((ticket, slot))
+        Some((admission, slot))
     }
 
-    /// Counts a success, unless the machine must see it.
+    /// The time now, if the machine need not see a good answer that took `latency`, or the time since its admission.
     #[inline]
-    pub fn succeed(&self, clock: &Clock, stripes: &Stripes, ticket: &Ticket, latency: Option<Span>) -> bool {
+    pub fn covers(&self, clock: &Clock, admission: &Admission, latency: Option<Span>) -> Option<Tick> {
         let word = self.word.load(Acquire);
-        if word == 0 || word >> FLAG_BITS != ticket.generation || !matches!(ticket.role, Role::Voter) {
-            return false;
+        if word == 0 || word >> FLAG_BITS != admission.generation || !matches!(admission.role, Role::Ordinary) {
+            return None;
         }
-        let now = clock.read(word & PRECISE != 0);
-        let ordinary = Span(self.ordinary.load(Relaxed)).min(ticket.grant.timeout);
-        let is_covered = latency.unwrap_or(now - ticket.started) <= ordinary && now.0 < self.until.load(Relaxed);
-        if is_covered {
-            stripes.succeed(now);
+        let (ordinary, until) =
+            (Span(self.ordinary.load(Relaxed)).min(admission.timeout), Tick(self.until.load(Relaxed)));
+        let is_covered = |now: Tick| latency.unwrap_or(now - admission.started) <= ordinary && now < until;
+        let coarse = clock.read(false);
+        if word & PRECISE == 0 {
+            return is_covered(coarse).then_some(coarse);
         }
-        is_covered
+        // Most calls are so far from every limit that the cheaper clock settles it.
+        if is_covered(coarse + COARSE_LAG) { Some(coarse) } else { Some(clock.now()).filter(|now| is_covered(*now)) }
     }
 }

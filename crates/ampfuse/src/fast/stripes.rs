@@ -1,9 +1,10 @@
-//! Counts of successes and of calls in flight, spread over cache lines. The striped counts only ever grow.
+//! Counts of successes and of calls in flight, spread over cache lines.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::seat::{STRIPES, Seat};
+use super::thread::{STRIPES, ThreadStripe};
 use crate::clock::Tick;
+use crate::machine::Load;
 use crate::sync::AtomicU64;
 
 /// Where a call in flight is counted, and so where it must be counted out.
@@ -16,12 +17,12 @@ pub(crate) enum Slot {
     Shadow,
 }
 
+/// These only ever grow.
 #[derive(Debug, Default)]
 struct Counts {
     entered: AtomicU64,
     left: AtomicU64,
     succeeded: AtomicU64,
-    last_success: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -29,6 +30,9 @@ struct Counts {
 struct Stripe {
     owner: Counts,
     guests: Counts,
+    last_success: AtomicU64,
+    /// A stream may end on another thread than it began, so only the wrapping sum over all stripes means anything.
+    streaming: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +40,8 @@ pub(crate) struct Stripes {
     stripes: [Stripe; STRIPES],
     limited: AtomicU64,
     shadows: AtomicU64,
+    /// Calls that have failed, and whose permits are still held.
+    failed: AtomicU64,
 }
 
 impl Stripes {
@@ -72,16 +78,41 @@ impl Stripes {
         }
     }
 
+    pub fn note_failure(&self) {
+        self.failed.fetch_add(1, Relaxed);
+    }
+
+    pub fn forget_failure(&self) {
+        self.failed.fetch_sub(1, Relaxed);
+    }
+
     #[inline]
     pub fn succeed(&self, now: Tick) {
         self.increment(|counts| &counts.succeeded).last_success.store(now.0, Relaxed);
     }
 
-    /// How many successes there have ever been, and when the latest was.
+    /// A good answer has begun. `at` is when, unless the machine has been told.
+    pub fn begin_stream(&self, at: Option<Tick>) {
+        let stripe = self.stripe(ThreadStripe::current());
+        stripe.streaming.fetch_add(1, Relaxed);
+        at.inspect(|at| stripe.last_success.store(at.0, Relaxed));
+    }
+
+    pub fn end_stream(&self) {
+        self.stripe(ThreadStripe::current()).streaming.fetch_sub(1, Relaxed);
+    }
+
+    /// How many successes there have ever been, and when the latest good answer was.
     pub fn successes(&self) -> (u64, Tick) {
-        self.all().fold((0, Tick(0)), |(total, latest), counts| {
-            (total + counts.succeeded.load(Acquire), latest.max(Tick(counts.last_success.load(Relaxed))))
-        })
+        let total = self.sum(|counts| &counts.succeeded);
+        (total, Tick(self.stripes.iter().fold(0, |latest, stripe| latest.max(stripe.last_success.load(Relaxed)))))
+    }
+
+    pub fn load(&self) -> Load {
+        let sum = self.stripes.iter().fold(0_u64, |sum, stripe| sum.wrapping_add(stripe.streaming.load(Relaxed)));
+        // The sum is negative if a stream's end was read and its beginning was not.
+        let (streaming, in_flight) = (sum.cast_signed().max(0).cast_unsigned(), self.admitted());
+        Load { in_flight, streaming, pending: in_flight.saturating_sub(streaming + self.failed.load(Relaxed)) }
     }
 
     /// The calls in flight that a concurrency limit counts.
@@ -95,25 +126,29 @@ impl Stripes {
 
     fn striped_in_flight(&self) -> u64 {
         // Departures are read first, so that each one's arrival is seen too.
-        let left: u64 = self.all().map(|counts| counts.left.load(Acquire)).sum();
-        self.all().map(|counts| counts.entered.load(Acquire)).sum::<u64>().saturating_sub(left)
+        let left = self.sum(|counts| &counts.left);
+        self.sum(|counts| &counts.entered).saturating_sub(left)
     }
 
-    fn all(&self) -> impl Iterator<Item = &Counts> {
-        self.stripes.iter().flat_map(|stripe| [&stripe.owner, &stripe.guests])
+    fn sum(&self, which: impl Fn(&Counts) -> &AtomicU64) -> u64 {
+        self.stripes.iter().map(|stripe| which(&stripe.owner).load(Acquire) + which(&stripe.guests).load(Acquire)).sum()
     }
 
     #[inline]
-    fn increment(&self, which: impl FnOnce(&Counts) -> &AtomicU64) -> &Counts {
-        let seat = Seat::current();
-        let stripe = &self.stripes[usize::from(seat.stripe) % STRIPES];
-        if seat.is_owner {
+    fn increment(&self, which: impl FnOnce(&Counts) -> &AtomicU64) -> &Stripe {
+        let thread = ThreadStripe::current();
+        let stripe = self.stripe(thread);
+        if thread.is_owner {
             let count = which(&stripe.owner);
             count.store(count.load(Relaxed) + 1, Release);
-            &stripe.owner
         } else {
             which(&stripe.guests).fetch_add(1, Release);
-            &stripe.guests
         }
+        stripe
+    }
+
+    #[inline]
+    fn stripe(&self, thread: ThreadStripe) -> &Stripe {
+        &self.stripes[usize::from(thread.stripe) % STRIPES]
     }
 }

@@ -10,12 +10,14 @@ use crate::{Policy, Rule, State};
 pub struct Report {
     /// The breaker's own policy.
     pub policy: Policy,
-    /// The fleet's generation as last heard, to which counts, motions and claims belong.
+    /// The fleet's generation as last heard, to which counts, proposals and claims belong.
     pub generation: Option<u64>,
     /// Whether it is closed and not forced.
     pub is_at_rest: bool,
     /// Changes with every call, admitted or not.
     pub calls: u64,
+    /// The permits that have not been dropped.
+    pub in_flight: u64,
     /// Changes with every call that a trip rule held against the upstream.
     pub bad_calls: u64,
     /// Whether it had a call in the last 10 s.
@@ -23,13 +25,13 @@ pub struct Report {
     /// What its windows hold.
     pub counts: Counts,
     /// Whether its probe failed after another node's had succeeded.
-    pub is_apart: bool,
+    pub is_isolated: bool,
     /// Whether it is refusing calls, and would soon probe if it held the lease.
     pub wants_lease: bool,
     /// How long ago a probe last failed.
     pub failed_ago: Option<Duration>,
     /// A transition that it asks for.
-    pub motion: Option<Motion>,
+    pub proposal: Option<Proposal>,
     /// The lease that it holds.
     pub claim: Option<Claim>,
     /// A force or release that was made here.
@@ -51,9 +53,9 @@ pub struct Counts {
 
 /// A transition that a node asks for.
 #[derive(Clone, Debug)]
-pub struct Motion {
+pub struct Proposal {
     /// Which transition.
-    pub kind: MotionKind,
+    pub kind: ProposalKind,
     /// The time left until the first probe.
     pub wait: Duration,
     /// The whole wait before jitter, from which the next one grows.
@@ -64,9 +66,9 @@ pub struct Motion {
     pub evidence: Evidence,
 }
 
-/// The kinds of [`Motion`].
+/// The kinds of [`Proposal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MotionKind {
+pub enum ProposalKind {
     /// This node has tripped. Whether that opens the fleet depends on `decide`.
     Vote,
     /// A rule holds on the summed counts, or another writer opened the plain key.
@@ -77,7 +79,7 @@ pub enum MotionKind {
     Close,
 }
 
-/// The grounds for an opening.
+/// The evidence for an opening.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// The rule that held, if it was one.

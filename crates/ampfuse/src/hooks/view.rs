@@ -34,7 +34,7 @@ pub struct Opening {
     pub node: Arc<str>,
     /// That node's policy, which governs the waits and probes, if it could be read.
     pub policy: Option<Arc<Policy>>,
-    /// Its grounds.
+    /// Its evidence.
     pub evidence: Evidence,
     /// The time left until it is half-open.
     pub wait: Duration,

@@ -1,4 +1,4 @@
-//! What is told of an adaptive limit's moves.
+//! The moves of an adaptive limit, as events and snapshots report them.
 
 use std::fmt;
 use std::time::Duration;

@@ -5,8 +5,8 @@
 //! one rises only by experiment: when fewer calls in flight turn out to be no faster.
 
 use super::change::Evidence;
-use super::dial::{Aim, Controller, Dial};
-use super::round::{Finding, Reading, Round};
+use super::round::{Reading, Round, RoundResult};
+use super::value::{Bounded, Controller, Target};
 use super::{LimitStep, Sample};
 use crate::clock::{Span, Tick};
 use crate::{Adaptive, Outcome};
@@ -24,15 +24,16 @@ const ALIKE: f64 = 1.12;
 const STILL_DRAINING: f64 = 1.05;
 /// An experiment needs the calls in flight to have fallen to this share.
 const LIGHTER: f64 = 0.75;
-/// One refusal is luck.
-const FEWEST_REFUSALS: u64 = 2;
+/// A single refusal may be chance, and does not raise the limit.
+const MIN_REFUSALS: u64 = 2;
 /// A rise is measured again after at most this many steps.
-const MOST_STEPS_UP: u64 = 3;
+const MAX_STEPS_UP: u64 = 3;
 /// The limit stays within this many times the peak of demand, which fades by a share at each beat.
 const SPARE: f64 = 1.5;
 const PEAK_FADE: f64 = 0.98;
-/// A share of timeouts under this, at `min`, is taken for the upstream's own. It fades with each round that has none.
-const MOST_USUAL_TIMEOUTS: f64 = 0.5;
+/// With the limit at `min`, a share of timeouts under this is taken as the upstream's usual one. It fades with each
+/// round that has none.
+const MAX_USUAL_TIMEOUTS: f64 = 0.5;
 const USUAL_FADE: f64 = 0.9;
 /// No wait for a latency to pass is longer than this many beats.
 const LONGEST_WAIT: u64 = 100;
@@ -53,7 +54,7 @@ pub(super) struct Concurrency {
     /// The share of calls that time out however few are in flight.
     usual_timeouts: f64,
     /// The move under way, and how long its effect will then take to show.
-    moving: Option<(Aim, Span)>,
+    moving: Option<(Target, Span)>,
     /// Since when calls have been refused with latency above the baseline.
     strained_since: Option<Tick>,
     descent: Option<Descent>,
@@ -66,9 +67,9 @@ impl Concurrency {
         self.round.note_admission(now, in_flight);
     }
 
-    pub fn note_refusal(&mut self, now: Tick, dial: &Dial) {
+    pub fn note_refusal(&mut self, now: Tick, limit: &Bounded) {
         // Refused calls are demand too, or a rise that one burst earned would be gone before the next.
-        self.peak = self.peak.max((self.peak + 1.0).min(2.0 * dial.value() as f64));
+        self.peak = self.peak.max((self.peak + 1.0).min(2.0 * limit.value() as f64));
         self.round.note_refusal(now);
     }
 
@@ -82,26 +83,26 @@ impl Concurrency {
         }
     }
 
-    fn decide(&mut self, now: Tick, dial: &Dial, finding: Finding) -> Option<(Aim, Span)> {
-        match finding {
-            Finding::Timeouts { timeouts, calls, longest } => {
+    fn decide(&mut self, now: Tick, limit: &Bounded, result: RoundResult) -> Option<(Target, Span)> {
+        match result {
+            RoundResult::Timeouts { timeouts, calls, longest } => {
                 (self.strained_since, self.descent) = (None, None);
                 let share = timeouts as f64 / calls as f64;
-                if dial.value() == dial.bounds.min && share < MOST_USUAL_TIMEOUTS {
+                if limit.value() == limit.bounds.min && share < MAX_USUAL_TIMEOUTS {
                     self.usual_timeouts = share;
                 }
-                Some((lower(dial, (1.0 - share).max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
+                Some((lower(limit, (1.0 - share).max(0.5), Evidence::Timeouts { timeouts, calls }), longest))
             }
-            Finding::Latency(reading) => {
+            RoundResult::Latency(reading) => {
                 if reading.timeouts == 0 {
                     self.usual_timeouts *= USUAL_FADE;
                 }
-                Some((self.weigh(now, dial, reading)?, reading.latency))
+                Some((self.weigh(now, limit, reading)?, reading.latency))
             }
         }
     }
 
-    fn weigh(&mut self, now: Tick, dial: &Dial, reading: Reading) -> Option<Aim> {
+    fn weigh(&mut self, now: Tick, limit: &Bounded, reading: Reading) -> Option<Target> {
         let (latency, baseline) = (reading.latency, *self.baseline.get_or_insert(reading.latency));
         let ratio = reading.at_least().0 as f64 / baseline.0 as f64;
         let (descent, strained_since) = (self.descent.take(), self.strained_since.take());
@@ -109,46 +110,46 @@ impl Concurrency {
         if reading.at_most().times(if descent.is_some() { STILL_DRAINING } else { ALIKE }) < baseline {
             // The baseline was too high. If a descent showed that, there may be more of a queue to drain.
             self.baseline = Some(reading.at_most());
-            self.descent = Some(descent.map(|_| Descent::From(reading, dial.value()))?);
-            return Some(lower(dial, BACK_OFF, Evidence::Draining { latency }));
+            self.descent = Some(descent.map(|_| Descent::From(reading, limit.value()))?);
+            return Some(lower(limit, BACK_OFF, Evidence::Draining { latency }));
         }
         if ratio <= ALIKE {
             self.baseline = Some(Span(baseline.0.midpoint(baseline.min(reading.at_most()).0)));
-            return raise(dial, &reading, ratio);
+            return raise(limit, &reading, ratio);
         }
-        if let Some(Descent::From(before, limit)) = descent
+        if let Some(Descent::From(before, earlier)) = descent
             && is_no_faster(&before, &reading)
         {
             self.baseline = Some(latency);
-            return Some(Aim { value: limit, evidence: Evidence::NoFaster { latency } });
+            return Some(Target { value: earlier, evidence: Evidence::NoFaster { latency } });
         }
-        if dial.value() == dial.bounds.min {
+        if limit.value() == limit.bounds.min {
             self.baseline = Some(latency);
-            return raise(dial, &reading, 1.0);
+            return raise(limit, &reading, 1.0);
         }
 
-        self.strained_since = (reading.refusals >= FEWEST_REFUSALS).then(|| strained_since.unwrap_or(now));
-        let is_test_due = self.strained_since.is_some_and(|since| now - since >= dial.beats(PATIENCE));
+        self.strained_since = (reading.refusals >= MIN_REFUSALS).then(|| strained_since.unwrap_or(now));
+        let is_test_due = self.strained_since.is_some_and(|since| now - since >= limit.beats(PATIENCE));
         self.descent = Some(match descent {
             Some(from @ Descent::From(before, _)) if are_alike(before.latency, latency) => from,
             None if ratio > CONGESTED => Descent::Begun,
-            None if !is_test_due => return raise(dial, &reading, ratio),
-            _ => Descent::From(reading, dial.value()),
+            None if !is_test_due => return raise(limit, &reading, ratio),
+            _ => Descent::From(reading, limit.value()),
         });
-        Some(lower(dial, BACK_OFF, Evidence::Queueing { latency, baseline }))
+        Some(lower(limit, BACK_OFF, Evidence::Queueing { latency, baseline }))
     }
 }
 
-/// If calls were refused, by so much that latency would still be flat if every added call only queued.
-fn raise(dial: &Dial, &Reading { refusals, latency, .. }: &Reading, ratio: f64) -> Option<Aim> {
-    let value = (dial.value() as f64 * FLAT / ratio.max(1.0)).ceil() as u64;
-    let value = value.min(dial.value() + dial.reach(MOST_STEPS_UP));
-    (refusals >= FEWEST_REFUSALS && ratio < FLAT)
-        .then_some(Aim { value, evidence: Evidence::Refusals { refusals, latency } })
+/// Raises the limit if calls were refused, by no more than keeps latency flat even if every added call only queues.
+fn raise(limit: &Bounded, &Reading { refusals, latency, .. }: &Reading, ratio: f64) -> Option<Target> {
+    let value = (limit.value() as f64 * FLAT / ratio.max(1.0)).ceil() as u64;
+    let value = value.min(limit.value() + limit.reach(MAX_STEPS_UP));
+    (refusals >= MIN_REFUSALS && ratio < FLAT)
+        .then_some(Target { value, evidence: Evidence::Refusals { refusals, latency } })
 }
 
-fn lower(dial: &Dial, share: f64, evidence: Evidence) -> Aim {
-    Aim { value: (dial.value() as f64 * share) as u64, evidence }
+fn lower(limit: &Bounded, share: f64, evidence: Evidence) -> Target {
+    Target { value: (limit.value() as f64 * share) as u64, evidence }
 }
 
 /// A queue keeps its throughput and loses latency as it drains. An upstream that is merely slow does the opposite.
@@ -169,32 +170,32 @@ impl Controller for Concurrency {
         value.into()
     }
 
-    fn stride(range: &Adaptive<u32>) -> u32 {
-        range.stride()
+    fn step_or_default(range: &Adaptive<u32>) -> u32 {
+        range.step_or_default()
     }
 
     fn describe(from: u64, to: u64) -> LimitStep {
         LimitStep::Concurrency { from: from as u32, to: to as u32 }
     }
 
-    fn aim(&mut self, now: Tick, dial: &Dial, beats: u64, in_flight: impl FnOnce() -> u64) -> Option<Aim> {
-        let longest_wait = dial.beats(LONGEST_WAIT);
-        self.peak = (self.peak * PEAK_FADE.powf(beats as f64)).max(in_flight() as f64);
+    fn target(&mut self, now: Tick, limit: &Bounded, beats: u64, in_flight: u64) -> Option<Target> {
+        let longest_wait = limit.beats(LONGEST_WAIT);
+        self.peak = (self.peak * PEAK_FADE.powf(beats as f64)).max(in_flight as f64);
         let useful = (self.peak * SPARE).ceil() as u64;
 
         let next = self.moving.take().or_else(|| {
-            let finding = self.round.conclude(now, longest_wait, self.usual_timeouts)?;
-            self.decide(now, dial, finding)
+            let result = self.round.conclude(now, longest_wait, self.usual_timeouts)?;
+            self.decide(now, limit, result)
         });
-        if useful < dial.value() && next.is_none_or(|(aim, _)| useful < aim.value) {
-            return Some(Aim { value: useful, evidence: Evidence::Peak(self.peak.ceil() as u64) });
+        if useful < limit.value() && next.is_none_or(|(target, _)| useful < target.value) {
+            return Some(Target { value: useful, evidence: Evidence::Peak(self.peak.ceil() as u64) });
         }
-        let (mut aim, lag) = next?;
-        aim.value = aim.value.min(useful);
-        if dial.clamp(aim.value).abs_diff(dial.value()) > dial.reach(beats) {
-            self.moving = Some((aim, lag));
+        let (mut target, lag) = next?;
+        target.value = target.value.min(useful);
+        if limit.clamp(target.value).abs_diff(limit.value()) > limit.reach(beats) {
+            self.moving = Some((target, lag));
         }
         self.round.restart(now + lag.min(longest_wait));
-        Some(aim)
+        Some(target)
     }
 }

@@ -2,15 +2,15 @@
 
 use crate::clock::{Span, Tick};
 
-const FEWEST_CALLS: u64 = 10;
-const MOST_CALLS: u64 = 400;
+const MIN_CALLS: u64 = 10;
+const MAX_CALLS: u64 = 400;
 /// A round goes on until its mean latency is known to this share, so erratic latencies make for long rounds.
 const PRECISION: f64 = 0.07;
 /// The weight of the latest round in the spread that the next one expects.
 const SPREAD_WEIGHT: f64 = 0.2;
 /// More than this share of calls must time out beyond the usual, and by enough that it is no accident.
 const TOO_MANY_TIMEOUTS: f64 = 0.1;
-const FEWEST_TIMEOUTS: u64 = 5;
+const MIN_TIMEOUTS: u64 = 5;
 
 #[derive(Debug, Default)]
 pub(super) struct Round {
@@ -28,7 +28,7 @@ pub(super) struct Round {
     refusals: u64,
 }
 
-pub(super) enum Finding {
+pub(super) enum RoundResult {
     Timeouts { timeouts: u64, calls: u64, longest: Span },
     Latency(Reading),
 }
@@ -51,7 +51,8 @@ impl Reading {
         self.latency.times(1.0 - self.error)
     }
 
-    /// Wider than `at_least`, because the baseline keeps the luckiest of these.
+    /// Its margin is twice that of `at_least`, because the baseline keeps the lowest of these, which chance would drag
+    /// down.
     pub fn at_most(&self) -> Span {
         self.latency.times(1.0 + 2.0 * self.error)
     }
@@ -91,28 +92,28 @@ impl Round {
     }
 
     /// Ends the round if it has seen enough, and lasted for one latency or for `long_enough`.
-    pub fn conclude(&mut self, now: Tick, long_enough: Span, usual_timeouts: f64) -> Option<Finding> {
+    pub fn conclude(&mut self, now: Tick, long_enough: Span, usual_timeouts: f64) -> Option<RoundResult> {
         let (timeouts, calls) = (self.timeouts, self.timeouts + self.answers);
         let tolerated = calls as f64 * (usual_timeouts + TOO_MANY_TIMEOUTS);
-        let finding = if timeouts as f64 > tolerated {
-            let is_sure = timeouts as f64 > tolerated + 2.0 * tolerated.sqrt() || calls >= MOST_CALLS;
-            let finding = Finding::Timeouts { timeouts, calls, longest: self.longest_timeout };
-            (is_sure && timeouts >= FEWEST_TIMEOUTS).then_some(finding)
+        let result = if timeouts as f64 > tolerated {
+            let is_sure = timeouts as f64 > tolerated + 2.0 * tolerated.sqrt() || calls >= MAX_CALLS;
+            let result = RoundResult::Timeouts { timeouts, calls, longest: self.longest_timeout };
+            (is_sure && timeouts >= MIN_TIMEOUTS).then_some(result)
         } else {
-            self.read(now, long_enough).map(Finding::Latency)
+            self.read(now, long_enough).map(RoundResult::Latency)
         };
-        finding.inspect(|_| self.restart(now))
+        result.inspect(|_| self.restart(now))
     }
 
     fn read(&mut self, now: Tick, long_enough: Span) -> Option<Reading> {
-        if self.answers < FEWEST_CALLS {
+        if self.answers < MIN_CALLS {
             return None;
         }
         let answers = self.answers as f64;
         let mean = self.sum / answers;
         let spread = (self.sum_of_squares / answers / (mean * mean) - 1.0).max(0.0);
         let (latency, error) = (Span(mean as u64), (spread.max(self.expected_spread) / answers).sqrt());
-        if (error > PRECISION && self.answers < MOST_CALLS) || now - self.begins < latency.min(long_enough) {
+        if (error > PRECISION && self.answers < MAX_CALLS) || now - self.begins < latency.min(long_enough) {
             return None;
         }
         self.expected_spread += SPREAD_WEIGHT * (spread - self.expected_spread);

@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::dial::Dial;
+use super::value::Bounded;
 use crate::clock::{Span, Tick};
 
 const ONE_IN: u32 = 10;
 /// Scouting goes on for this many calls after a timeout. It is not a time, so that a quiet upstream gets scouts too.
 const CALLS_AFTER_TIMEOUT: u32 = 100;
 const REPORTS_KEPT: usize = 5;
-/// From this many dead scouts in a row, the calls that were cut are taken to have been dead too.
+/// Once this many scouts in a row have failed too, the calls that were cut are taken to have been real failures.
 const DEAD_IN_A_ROW: usize = 3;
 
 #[derive(Debug, Default)]
@@ -25,12 +25,12 @@ pub(super) struct Scouts {
 
 impl Scouts {
     /// Whether the call being admitted is to be one.
-    pub fn pick(&mut self, now: Tick, dial: &Dial) -> bool {
+    pub fn pick(&mut self, now: Tick, limit: &Bounded) -> bool {
         self.calls_until_next = self.calls_until_next.saturating_sub(1);
         let Some(calls_left) = self.calls_left.checked_sub(1) else { return false };
         self.calls_left = calls_left;
         // An extra scout whose permit leaked must not be waited for.
-        if self.is_extra_due && self.extra_started.is_none_or(|started| now - started > Span(dial.bounds.max)) {
+        if self.is_extra_due && self.extra_started.is_none_or(|started| now - started > Span(limit.bounds.max)) {
             (self.is_extra_due, self.extra_started) = (false, Some(now));
         } else if self.calls_until_next == 0 {
             self.calls_until_next = ONE_IN;
@@ -38,6 +38,10 @@ impl Scouts {
             return false;
         }
         true
+    }
+
+    pub fn are_wanted(&self) -> bool {
+        self.calls_left > 0
     }
 
     pub fn note_timeout(&mut self) {

@@ -4,15 +4,15 @@
 //! about to succeed, so that call's vote is held until scouts show which it was.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::change::{Evidence, rounded};
-use super::dial::{Aim, Controller, Dial};
 use super::scouts::Scouts;
-use super::{Ballot, LimitStep, Sample};
+use super::value::{Bounded, Controller, Target};
+use super::{HeldVotes, LimitStep, Sample};
 use crate::clock::{Span, Tick};
-use crate::machine::Window;
-use crate::policy::Horizon;
+use crate::window::{Horizon, Window};
 use crate::{Adaptive, Outcome};
 
 const CALLS_KEPT: usize = 100;
@@ -21,12 +21,14 @@ const RECENT_BEATS: u64 = 100;
 const CALLS_KEPT_HOWEVER_OLD: usize = 20;
 /// With no call for this many beats, the timeout starts afresh.
 const IDLE_BEATS: u64 = 6000;
-/// Among few calls, the slowest would otherwise be the ninth in ten.
+/// This many of the slowest calls are left out, or among few calls the slowest one would set the 90th percentile.
 const OUTLIERS: usize = 2;
 const HEADROOM: f64 = 1.2;
+/// A success within this share of `min` cannot lift the timeout above `min`, so its exact latency does not matter.
+const NEGLIGIBLE: f64 = 0.8;
 /// The timeout stays while what it wants is within these shares of it, so that noise makes no events.
-const CLOSE_ENOUGH: (f64, f64) = (0.9, 1.04);
-/// A timeout that came before this share of the grant was not ours, but that of a dial or a caller.
+const DEADBAND: Range<f64> = 0.9..1.04;
+/// A timeout that came before this share of the time granted was not ours, but that of a dial or a caller.
 const CUT_FROM: f64 = 0.9;
 
 #[derive(Debug, Default)]
@@ -38,15 +40,15 @@ pub(super) struct Timeout {
 }
 
 impl Timeout {
-    pub fn grant(&mut self, now: Tick, dial: &Dial, is_probe: bool) -> Span {
-        Span(if is_probe || self.scouts.pick(now, dial) { dial.bounds.max } else { dial.value() })
+    pub fn grant(&mut self, now: Tick, limit: &Bounded, is_probe: bool) -> Span {
+        Span(if is_probe || self.scouts.pick(now, limit) { limit.bounds.max } else { limit.value() })
     }
 
-    pub fn observe(&mut self, now: Tick, dial: &Dial, sample: &Sample) -> Ballot {
-        let &Sample { grant, started, outcome, latency, may_vote } = sample;
+    pub fn observe(&mut self, now: Tick, limit: &Bounded, sample: &Sample) -> HeldVotes {
+        let &Sample { timeout, started, outcome, latency, may_vote } = sample;
         // A call that could not be cut may have run to the maximum unasked.
-        let is_scout = grant.timeout.max(latency) >= Span(dial.bounds.max);
-        let overran = latency > Span(dial.value());
+        let is_scout = timeout.max(latency) >= Span(limit.bounds.max);
+        let overran = latency > Span(limit.value());
         if is_scout {
             self.scouts.note_return(started);
         }
@@ -57,22 +59,32 @@ impl Timeout {
                     self.scouts.note_overrun(Some(latency));
                     self.forget_votes();
                 }
-                Ballot::default()
+                HeldVotes::default()
             }
             Outcome::Timeout if is_scout => {
                 self.note_timeout(now);
                 self.note_dead_scout(now, may_vote)
             }
-            Outcome::Timeout if latency >= grant.timeout.times(CUT_FROM) => {
+            Outcome::Timeout if latency >= timeout.times(CUT_FROM) => {
                 self.note_timeout(now);
-                let horizon = Horizon::Time { window: dial.beats(RECENT_BEATS).duration(), buckets: 10 };
+                let horizon = Horizon::Time { window: limit.beats(RECENT_BEATS).duration(), buckets: 10 };
                 self.held.get_or_insert_with(|| Window::new(horizon)).add(now, may_vote.into(), true);
-                Ballot { is_held: true, released: 0 }
+                HeldVotes { is_held: true, released: 0 }
             }
             Outcome::Failure if is_scout && overran => self.note_dead_scout(now, may_vote),
             // How long it takes to fail says nothing of how long it takes to succeed.
-            _ => Ballot::default(),
+            _ => HeldVotes::default(),
         }
+    }
+
+    /// The latency up to which successes need only be counted. `None` while each call must be seen, to pick scouts.
+    pub fn negligible(&self, limit: &Bounded) -> Option<Span> {
+        (!self.scouts.are_wanted()).then(|| Span(limit.bounds.min).times(NEGLIGIBLE))
+    }
+
+    pub fn note_quick_successes(&mut self, now: Tick, limit: &Bounded, calls: u64) {
+        let latency = Span(limit.bounds.min).times(NEGLIGIBLE);
+        (0..calls).take(CALLS_KEPT).for_each(|_| self.remember(now, Some(latency)));
     }
 
     pub fn forget_votes(&mut self) {
@@ -84,11 +96,11 @@ impl Timeout {
         self.scouts.note_timeout();
     }
 
-    fn note_dead_scout(&mut self, now: Tick, may_vote: bool) -> Ballot {
+    fn note_dead_scout(&mut self, now: Tick, may_vote: bool) -> HeldVotes {
         self.scouts.note_overrun(None);
         let released =
             self.held.take_if(|_| may_vote && self.scouts.are_dead()).map_or(0, |mut held| held.add(now, 0, true).bad);
-        Ballot { is_held: false, released: released.try_into().unwrap_or(u32::MAX) }
+        HeldVotes { is_held: false, released: released.try_into().unwrap_or(u32::MAX) }
     }
 
     fn remember(&mut self, now: Tick, latency: Option<Span>) {
@@ -114,32 +126,33 @@ impl Controller for Timeout {
         Span::from(value).0
     }
 
-    fn stride(range: &Adaptive<Duration>) -> Duration {
-        range.stride()
+    fn step_or_default(range: &Adaptive<Duration>) -> Duration {
+        range.step_or_default()
     }
 
     fn describe(from: u64, to: u64) -> LimitStep {
         LimitStep::Timeout { from: Span(from).duration(), to: Span(to).duration() }
     }
 
-    fn aim(&mut self, now: Tick, dial: &Dial, _: u64, _: impl FnOnce() -> u64) -> Option<Aim> {
-        if now - self.recent.back()?.0 > dial.beats(IDLE_BEATS) {
-            // The latest stays, so that the next beat comes here too.
+    fn target(&mut self, now: Tick, limit: &Bounded, _: u64, _: u64) -> Option<Target> {
+        if now - self.recent.back()?.0 > limit.beats(IDLE_BEATS) {
+            // The latest call is kept, so that the next beat also finds the upstream idle and goes on lowering the
+            // timeout.
             self.recent.drain(..self.recent.len() - 1);
-            return Some(Aim { value: dial.bounds.min, evidence: Evidence::Idle });
+            return Some(Target { value: limit.bounds.min, evidence: Evidence::Idle });
         }
-        let old = self.recent.partition_point(|(ended, _)| now - *ended > dial.beats(RECENT_BEATS));
+        let old = self.recent.partition_point(|(ended, _)| now - *ended > limit.beats(RECENT_BEATS));
         self.recent.drain(..old.min(self.recent.len().saturating_sub(CALLS_KEPT_HOWEVER_OLD)));
 
-        let (usual, timeout) = (self.usual_latency()?, Span(dial.value()));
+        let (usual, timeout) = (self.usual_latency()?, Span(limit.value()));
         let wanted = rounded(usual.times(HEADROOM));
-        let evidence = if wanted > timeout.times(CLOSE_ENOUGH.1) {
+        let evidence = if wanted > timeout.times(DEADBAND.end) {
             Evidence::NeedLonger(usual)
-        } else if wanted < timeout.times(CLOSE_ENOUGH.0) || wanted.0 <= dial.bounds.min {
+        } else if wanted < timeout.times(DEADBAND.start) || wanted.0 <= limit.bounds.min {
             Evidence::NeedLess(usual)
         } else {
             return None;
         };
-        Some(Aim { value: wanted.0, evidence })
+        Some(Target { value: wanted.0, evidence })
     }
 }

@@ -2,48 +2,51 @@
 
 use std::sync::Arc;
 
-use super::{Link, Machine, Phase};
+use super::{Change, Machine, Phase, Rules};
 use crate::clock::{Span, Tick};
 use crate::{Cause, EventKind, Force, Policy, Snapshot, State, Trip};
 
 impl Machine {
     pub fn force(&mut self, state: State, reason: Arc<str>, lasting: Option<Span>) {
         self.impose_force(state, reason, lasting);
-        self.order_fleet();
+        self.notify_fleet(Change::Ordered);
     }
 
     pub fn release(&mut self) {
         self.lift_force();
-        self.order_fleet();
+        self.notify_fleet(Change::Ordered);
     }
 
     pub fn reset(&mut self) {
-        let now = self.now;
+        self.forget_former_fleet();
         self.start_afresh(Cause::Reset);
-        self.tell_fleet(|link| link.note_reset(now));
+        self.notify_fleet(Change::Reset);
         self.release();
-    }
-
-    fn order_fleet(&mut self) {
-        let now = self.now;
-        self.tell_fleet(|link| link.note_order(now));
     }
 
     pub(super) fn impose_force(&mut self, state: State, reason: Arc<str>, lasting: Option<Span>) {
         let until = lasting.map(|lasting| self.now + lasting);
-        let force = Force { state, reason, until: until.map(|until| self.calendar.date(until)) };
-        self.set_force(self.now, Some((force, until.unwrap_or(Tick::NEVER))));
+        let force = Force {
+            state,
+            reason,
+            until: until.map(|until| self.calendar.date(until)),
+            lasting: lasting.map(Span::duration),
+        };
+        self.set_force(self.now, Some((force, until.unwrap_or(Tick::NEVER))), false);
     }
 
     pub(super) fn lift_force(&mut self) {
         if self.force.is_some() {
-            self.set_force(self.now, None);
+            self.set_force(self.now, None, false);
         }
     }
 
     pub(super) fn start_afresh(&mut self, cause: Cause) {
-        self.wait.forget();
-        self.enter(self.now, Phase::closed(&self.policy, None), cause);
+        self.backoff.forget();
+        self.rules = Rules::new(&self.policy.trip);
+        self.rules.restart(&self.policy.trip, self.load.streaming);
+        self.throttle.clear("It was reset.");
+        self.enter(self.now, Phase::Closed { ramp: None }, cause);
     }
 
     pub fn policy(&self) -> &Policy {
@@ -56,21 +59,24 @@ impl Machine {
         }
         let is_turned_off = policy.trip == Trip::off() && self.policy.trip != Trip::off();
         self.policy = policy;
+        self.rules.reconfigure(&self.policy.trip);
+        self.throttle.reconfigure(&self.policy);
         for change in self.limits.reconfigure(self.now, &self.policy) {
             self.announce(self.now, EventKind::Limit(change));
         }
         let latest_probe = self.now + self.policy.open_for.max.into();
+        let follows_fleet = self.follows_fleet_opening();
         match &mut self.phase {
-            Phase::Closed { rules, .. } => rules.reconfigure(&self.policy.trip),
+            Phase::Closed { .. } => {}
             _ if is_turned_off => {
                 self.start_afresh(Cause::TripTurnedOff);
-                self.tell_fleet(Link::note_closing);
+                self.notify_fleet(Change::Closed);
             }
             // The fleet's opening keeps the policy of the node that caused it.
-            _ if self.link.as_ref().is_some_and(|link| link.follows_an_opening()) => {}
-            // Whoever shortens the wait during an outage means this outage too.
+            _ if follows_fleet => {}
+            // An operator who shortens the wait during an outage expects it to apply to that outage.
             Phase::Open { until } => *until = (*until).min(latest_probe),
-            Phase::HalfOpen(trial) => trial.resume_by(latest_probe),
+            Phase::HalfOpen(probing) => probing.resume_by(latest_probe),
         }
     }
 
@@ -79,6 +85,7 @@ impl Machine {
             name: self.name.clone(),
             state: self.state(),
             forced: self.force.as_ref().map(|(force, _)| force.clone()),
+            throttle: self.throttle.show(self.now, &self.calendar).filter(|_| self.force.is_none()),
             calls: self.calls,
             refused: self.refused,
             transitions: self.transitions,
@@ -94,7 +101,16 @@ impl Machine {
         }
     }
 
-    /// Whether dropping the breaker would lose nothing but counts.
+    pub fn is_idle(&self) -> bool {
+        self.force.is_none()
+            && match &self.phase {
+                Phase::Closed { .. } => !self.throttle.is_limiting(),
+                Phase::Open { .. } => false,
+                Phase::HalfOpen(probing) => probing.is_abandoned(self.now),
+            }
+    }
+
+    /// Whether it is closed and not forced.
     pub fn is_at_rest(&self) -> bool {
         self.force.is_none() && self.state() == State::Closed
     }

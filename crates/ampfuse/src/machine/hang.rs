@@ -10,7 +10,7 @@ const SUCCESSES_REMEMBERED: u64 = 100;
 const TIME_REMEMBERED: Span = Span::secs(600);
 
 /// A success up to this long cannot lift `auto` above its floor, so it need not be reported with its latency.
-pub(crate) const UNREMARKABLE: Span = Span(FLOOR.0 / 2);
+pub(crate) const QUICK: Span = Span(FLOOR.0 / 2);
 
 #[derive(Debug)]
 struct SlowSuccess {
@@ -20,14 +20,14 @@ struct SlowSuccess {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct HangWatch {
+pub(crate) struct HangDetector {
     successes: u64,
     last_success: Tick,
     /// Each is slower and older than the next, so the first that is still recent is the slowest.
     slowest: VecDeque<SlowSuccess>,
 }
 
-impl HangWatch {
+impl HangDetector {
     pub fn note_successes(&mut self, count: u64, latest: Tick) {
         self.successes += count;
         self.last_success = self.last_success.max(latest);
@@ -35,7 +35,7 @@ impl HangWatch {
 
     pub fn note_success(&mut self, now: Tick, latency: Span) {
         self.note_successes(1, now);
-        if latency > UNREMARKABLE {
+        if latency > QUICK {
             self.forget_old(now);
             while self.slowest.pop_back_if(|slow| slow.latency <= latency).is_some() {}
             self.slowest.push_back(SlowSuccess { serial: self.successes, at: now, latency });
@@ -52,7 +52,11 @@ impl HangWatch {
                 self.slowest.front().map_or(FLOOR, |slow| slow.latency.times(2.0))
             }
         };
-        waited >= threshold && self.last_success <= started
+        waited >= threshold && !self.has_succeeded_since(started)
+    }
+
+    pub fn has_succeeded_since(&self, moment: Tick) -> bool {
+        self.last_success > moment
     }
 
     fn forget_old(&mut self, now: Tick) {

@@ -6,7 +6,7 @@ const SECOND: u64 = 1_000_000_000;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 /// Go's limit, about 292 years. It can be added to any `Instant`.
-const MOST_NANOS: u64 = i64::MAX as u64;
+const MAX_NANOS: u64 = i64::MAX as u64;
 
 /// Reads a duration that is not negative. Only zero may go without a unit.
 ///
@@ -19,7 +19,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         let found = if text.len() <= 16 { format!(", not {text:?}") } else { String::new() };
         return Err(format!("expected a duration such as 250ms, 1.5s or 1m30s{found}"));
     };
-    let nanos = u64::try_from(nanos).ok().filter(|&nanos| nanos <= MOST_NANOS);
+    let nanos = u64::try_from(nanos).ok().filter(|&nanos| nanos <= MAX_NANOS);
     nanos.map(Duration::from_nanos).ok_or_else(|| "must be shorter than 292 years".to_owned())
 }
 
@@ -58,7 +58,7 @@ fn nanos(mut text: &str) -> Option<u128> {
 
 /// Writes what [`parse`] reads back exactly, up to its limit.
 pub fn format(duration: Duration) -> String {
-    let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).min(MOST_NANOS);
+    let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).min(MAX_NANOS);
     let part = |amount: u64, unit: u64, name: &str| match amount {
         0 => String::new(),
         _ => format!("{}{name}", amount as f64 / unit as f64),
@@ -104,7 +104,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn what_is_written_reads_back_exactly(nanos in 0..=MOST_NANOS, shift in 0..63) {
+        fn what_is_written_reads_back_exactly(nanos in 0..=MAX_NANOS, shift in 0..63) {
             let duration = Duration::from_nanos(nanos >> shift);
             prop_assert_eq!(parse(&format(duration)), Ok(duration));
         }

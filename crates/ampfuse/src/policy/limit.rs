@@ -28,7 +28,7 @@ impl<T: Copy> Limit<T> {
 impl Limit<Duration> {
     pub(crate) fn fill_defaults(&mut self) {
         if let Self::Adaptive(range) = self {
-            range.step = Some(range.stride());
+            range.step = Some(range.step_or_default());
         }
     }
 }
@@ -36,7 +36,7 @@ impl Limit<Duration> {
 impl Limit<u32> {
     pub(crate) fn fill_defaults(&mut self) {
         if let Self::Adaptive(range) = self {
-            range.step = Some(range.stride());
+            range.step = Some(range.step_or_default());
         }
     }
 }
@@ -86,14 +86,36 @@ impl<T> Adaptive<T> {
     }
 }
 
+impl<T: Copy> Adaptive<T> {
+    /// Where the limit starts, and its floor.
+    pub fn get_min(&self) -> T {
+        self.min
+    }
+
+    /// Its ceiling.
+    pub fn get_max(&self) -> T {
+        self.max
+    }
+
+    /// The [`step`](Self::step). A built policy always has one.
+    pub fn get_step(&self) -> Option<T> {
+        self.step
+    }
+
+    /// The least time between two moves.
+    pub fn get_every(&self) -> Duration {
+        self.every
+    }
+}
+
 impl Adaptive<Duration> {
-    pub(crate) fn stride(&self) -> Duration {
+    pub(crate) fn step_or_default(&self) -> Duration {
         self.step.unwrap_or((self.max.saturating_sub(self.min) / 20).max(Duration::from_micros(1)))
     }
 }
 
 impl Adaptive<u32> {
-    pub(crate) fn stride(&self) -> u32 {
+    pub(crate) fn step_or_default(&self) -> u32 {
         self.step.unwrap_or((self.max.saturating_sub(self.min) / 20).max(1))
     }
 }

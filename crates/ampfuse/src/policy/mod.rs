@@ -2,9 +2,8 @@
 
 #[cfg(feature = "serde")]
 pub(crate) mod forms;
-#[cfg(feature = "serde")]
-#[doc(hidden)]
 pub mod go_duration;
+pub mod keys;
 mod limit;
 mod recovery;
 #[cfg(feature = "serde")]
@@ -16,8 +15,8 @@ use std::time::Duration;
 
 pub use self::limit::{Adaptive, Limit};
 pub use self::recovery::{HalfOpen, OpenFor};
-pub(crate) use self::trip::Horizon;
-pub use self::trip::{Rate, Trip};
+pub use self::trip::{Auto, Consecutive, Failures, Rate, Rule, Slow, Trip, TripRule};
+pub(crate) use self::trip::{Breach, Counter, Vote};
 pub(crate) use self::validate::Checker;
 pub use self::validate::{PolicyError, Problem};
 
@@ -45,6 +44,7 @@ pub struct Policy {
     pub(crate) ramp: Option<Duration>,
     pub(crate) timeout: Limit<Duration>,
     pub(crate) concurrency: Limit<u32>,
+    pub(crate) late_after: Option<Duration>,
     pub(crate) hang_after: HangAfter,
     pub(crate) mode: Mode,
 }
@@ -60,6 +60,41 @@ impl Policy {
         PolicyBuilder(self.clone())
     }
 
+    /// The rules that open the breaker.
+    pub fn trip(&self) -> &Trip {
+        &self.trip
+    }
+
+    /// The wait before probing.
+    pub fn open_for(&self) -> OpenFor {
+        self.open_for
+    }
+
+    /// How it probes.
+    pub fn half_open(&self) -> HalfOpen {
+        self.half_open
+    }
+
+    /// The time over which admitted calls grow after a closing, unless that is off.
+    pub fn ramp(&self) -> Option<Duration> {
+        self.ramp
+    }
+
+    /// The time after which a call counts as a timeout without being cut, unless that is off.
+    pub fn late_after(&self) -> Option<Duration> {
+        self.late_after
+    }
+
+    /// Whether a caller that has used up its quota is held back. See [`Auto::cooldown`].
+    pub fn has_cooldown(&self) -> bool {
+        self.trip.get_auto().is_some_and(|auto| auto.has_cooldown())
+    }
+
+    /// When a cancelled call counts as a timeout.
+    pub fn hang_after(&self) -> HangAfter {
+        self.hang_after
+    }
+
     /// The limit on each attempt's time.
     pub fn timeout(&self) -> Limit<Duration> {
         self.timeout
@@ -72,7 +107,11 @@ impl Policy {
 
     /// How long a probe may stay out before it has failed. See [`HalfOpen::deadline`].
     pub fn probe_deadline(&self) -> Duration {
-        let twice_the_timeout = self.timeout.ceiling().map(|timeout| timeout.saturating_mul(2));
+        self.probe_deadline_for(self.timeout.ceiling())
+    }
+
+    pub(crate) fn probe_deadline_for(&self, timeout: Option<Duration>) -> Duration {
+        let twice_the_timeout = timeout.map(|timeout| timeout.saturating_mul(2));
         self.half_open.deadline.or(twice_the_timeout).unwrap_or(Duration::from_secs(600))
     }
 
@@ -91,6 +130,7 @@ impl Default for Policy {
             ramp: None,
             timeout: Limit::Fixed(Duration::from_secs(60)),
             concurrency: Limit::Off,
+            late_after: None,
             hang_after: HangAfter::Auto,
             mode: Mode::Enforce,
         }
@@ -103,17 +143,17 @@ impl Default for Policy {
 pub struct PolicyBuilder(Policy);
 
 impl PolicyBuilder {
-    /// The rules that open the breaker. Defaults to 10 failures in a row, or half of at least 20 calls in 10 s.
+    /// The rules that open the breaker. Defaults to [`Trip::auto`].
     pub fn trip(self, trip: Trip) -> Self {
         Self(Policy { trip, ..self.0 })
     }
 
-    /// The wait before probing. A plain duration is exact and fixed. Defaults to 1 s, doubling up to 30 s.
+    /// The wait before probing. A plain duration is exact and fixed. Defaults to [`OpenFor::auto`].
     pub fn open_for(self, wait: impl Into<OpenFor>) -> Self {
         Self(Policy { open_for: wait.into(), ..self.0 })
     }
 
-    /// How it probes. Defaults to one probe at a time; three successes close it and one failure reopens it.
+    /// How it probes. Defaults to [`HalfOpen::auto`].
     pub fn half_open(self, half_open: HalfOpen) -> Self {
         Self(Policy { half_open, ..self.0 })
     }
@@ -131,6 +171,11 @@ impl PolicyBuilder {
     /// The limit on calls in flight: a number or an [`Adaptive`] range. Calls over it are refused. Off by default.
     pub fn concurrency(self, limit: impl Into<Limit<u32>>) -> Self {
         Self(Policy { concurrency: limit.into(), ..self.0 })
+    }
+
+    /// A call that takes longer than this counts as a timeout, but is not cut. Off by default.
+    pub fn late_after(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self(Policy { late_after: limit.into(), ..self.0 })
     }
 
     /// When a cancelled call counts as a timeout. Defaults to [`HangAfter::Auto`].
@@ -151,7 +196,6 @@ impl PolicyBuilder {
     pub fn build(self) -> Result<Policy, PolicyError> {
         let mut policy = self.0;
         // Defaults that depend on other settings are filled in, so that policies that act alike compare equal.
-        policy.trip.fill_defaults();
         policy.timeout.fill_defaults();
         policy.concurrency.fill_defaults();
         validate::check(&policy).map(|()| policy)

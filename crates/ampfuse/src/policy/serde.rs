@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use serde::de::{Error, IntoDeserializer};
+use serde::de::{DeserializeSeed, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::forms::{Number, Setting, Time};
-use super::trip::{Failures, Slow};
-use super::{Adaptive, HalfOpen, HangAfter, Horizon, Limit, Mode, OpenFor, Policy, PolicyBuilder, Rate, Trip};
+use super::forms::{Number, OrAuto, Setting, Time};
+use super::trip::TripForm;
+use super::{Adaptive, Auto, HalfOpen, HangAfter, Limit, Mode, OpenFor, Policy, PolicyBuilder, Trip};
 
 /// Writes every key, with its default filled in.
 impl Serialize for Policy {
@@ -30,41 +30,59 @@ impl Serialize for Policy {
 /// ```
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        PolicyBuilder::deserialize(deserializer)?.build().map_err(D::Error::custom)
+        <PolicyBuilder as Deserialize>::deserialize(deserializer)?.build().map_err(D::Error::custom)
     }
 }
 
 /// Reads the same form as [`Policy`], and leaves it to [`build`](PolicyBuilder::build) to list the problems by key.
 impl<'de> Deserialize<'de> for PolicyBuilder {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        PolicyForm::deserialize(deserializer).map(|form| Self(form.into()))
+        DeserializeSeed::deserialize(Self::default(), deserializer)
+    }
+}
+
+/// Reads overrides: each key that is present replaces this builder's setting whole.
+impl<'de> DeserializeSeed<'de> for PolicyBuilder {
+    type Value = Self;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self, D::Error> {
+        PolicyForm::deserialize(deserializer).map(|form| Self(form.over(self.0)))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a policy")]
 struct PolicyForm {
-    trip: Option<Setting<TripForm>>,
-    open_for: Option<Setting<Time, OpenForForm>>,
-    half_open: Option<HalfOpenForm>,
+    trip: Option<OrAuto<Setting<TripForm>>>,
+    open_for: Option<OrAuto<Setting<FixedWait, OpenForForm>>>,
+    half_open: Option<OrAuto<HalfOpenForm>>,
     ramp: Option<Setting<Time>>,
     timeout: Option<LimitForm<Time>>,
     concurrency: Option<LimitForm<u32>>,
+    /// Left out while it is off, so that nodes of the first release can read the policy of a fleet's opening.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    late_after: Option<Setting<Time>>,
     hang_after: Option<Setting<WaitForm>>,
     mode: Option<ModeForm>,
 }
 
 impl From<&Policy> for PolicyForm {
     fn from(policy: &Policy) -> Self {
-        let Policy { ref trip, open_for, half_open, ramp, timeout, concurrency, hang_after, mode } = *policy;
+        let Policy { ref trip, open_for, half_open, ramp, timeout, concurrency, late_after, hang_after, mode } =
+            *policy;
         let is_fixed = open_for == open_for.min.into();
         Self {
-            trip: Some(if *trip == Trip::off() { Setting::Off } else { Setting::Map(trip.into()) }),
-            open_for: Some(if is_fixed { Setting::Plain(Time(open_for.min)) } else { Setting::Map(open_for.into()) }),
-            half_open: Some(half_open.into()),
+            trip: Some(OrAuto::Value(if *trip == Trip::off() { Setting::Off } else { Setting::Map(trip.into()) })),
+            open_for: Some(match open_for {
+                _ if open_for.is_auto => OrAuto::Auto,
+                _ if is_fixed => OrAuto::Value(Setting::Plain(FixedWait(Time(open_for.min)))),
+                _ => OrAuto::Value(Setting::Map(open_for.into())),
+            }),
+            half_open: Some(if half_open.is_auto { OrAuto::Auto } else { OrAuto::Value(half_open.into()) }),
             ramp: Some(ramp.map(Time).map_or(Setting::Off, Setting::Plain)),
             timeout: Some(limit_form(timeout)),
             concurrency: Some(limit_form(concurrency)),
+            late_after: late_after.map(Time).map(Setting::Plain),
             hang_after: Some(match hang_after {
                 HangAfter::Off => Setting::Off,
                 HangAfter::Auto => Setting::Plain(WaitForm(None)),
@@ -75,150 +93,48 @@ impl From<&Policy> for PolicyForm {
     }
 }
 
-impl From<PolicyForm> for Policy {
-    fn from(form: PolicyForm) -> Self {
-        let default = Self::default();
-        Self {
-            trip: form.trip.map_or(default.trip, |rules| rules.on().map_or_else(Trip::off, Trip::from)),
-            open_for: form.open_for.map_or(default.open_for, |wait| match wait {
-                // The builder refuses this.
-                Setting::Off => Duration::ZERO.into(),
-                Setting::Plain(Time(wait)) => wait.into(),
-                Setting::Map(range) => range.into(),
+impl PolicyForm {
+    fn over(self, base: Policy) -> Policy {
+        Policy {
+            trip: self.trip.map_or(base.trip, |rules| match rules {
+                OrAuto::Auto => Trip::auto(Auto::default()),
+                OrAuto::Value(rules) => rules.on().map_or_else(Trip::off, Trip::from),
             }),
-            half_open: form.half_open.map_or(default.half_open, HalfOpen::from),
-            ramp: form.ramp.map_or(default.ramp, |over| over.on().map(Duration::from)),
-            timeout: form.timeout.map_or(default.timeout, limit),
-            concurrency: form.concurrency.map_or(default.concurrency, limit),
-            hang_after: form.hang_after.map_or(default.hang_after, |wait| match wait.on() {
+            open_for: self.open_for.map_or(base.open_for, |wait| match wait {
+                OrAuto::Auto => OpenFor::auto(),
+                // The builder refuses this.
+                OrAuto::Value(Setting::Off) => Duration::ZERO.into(),
+                OrAuto::Value(Setting::Plain(FixedWait(Time(wait)))) => wait.into(),
+                OrAuto::Value(Setting::Map(range)) => range.into(),
+            }),
+            half_open: self.half_open.map_or(base.half_open, |probing| match probing {
+                OrAuto::Auto => HalfOpen::auto(),
+                OrAuto::Value(probing) => probing.into(),
+            }),
+            ramp: self.ramp.map_or(base.ramp, |over| over.on().map(Duration::from)),
+            timeout: self.timeout.map_or(base.timeout, limit),
+            concurrency: self.concurrency.map_or(base.concurrency, limit),
+            late_after: self.late_after.map_or(base.late_after, |limit| limit.on().map(Duration::from)),
+            hang_after: self.hang_after.map_or(base.hang_after, |wait| match wait.on() {
                 None => HangAfter::Off,
                 Some(WaitForm(None)) => HangAfter::Auto,
                 Some(WaitForm(Some(Time(wait)))) => wait.into(),
             }),
-            mode: form.mode.map_or(default.mode, |mode| mode.0),
+            mode: self.mode.map_or(base.mode, |mode| mode.0),
         }
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "off, or rules such as {consecutive: 5}")]
-struct TripForm {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    consecutive: Option<Setting<u32>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    failures: Option<Setting<FailuresForm>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rate: Option<Setting<RateRule>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    slow: Option<Setting<SlowRule>>,
-}
+/// A duration, whose error also names `auto`.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct FixedWait(Time);
 
-impl From<&Trip> for TripForm {
-    fn from(trip: &Trip) -> Self {
-        let failures = |Failures { count, window }| FailuresForm { count: Some(count), window: Some(Time(window)) };
-        Self {
-            consecutive: trip.consecutive.map(Setting::Plain),
-            failures: trip.failures.map(failures).map(Setting::Map),
-            rate: trip.rate.map(RateRule).map(Setting::Map),
-            slow: trip.slow.map(SlowRule).map(Setting::Map),
-        }
-    }
-}
-
-impl From<TripForm> for Trip {
-    fn from(form: TripForm) -> Self {
-        Self {
-            consecutive: form.consecutive.and_then(Setting::on),
-            failures: form.failures.and_then(Setting::on).map(|rule| Failures {
-                count: rule.count.unwrap_or(5),
-                window: rule.window.map_or(Duration::from_secs(60), Duration::from),
-            }),
-            rate: form.rate.and_then(Setting::on).map(|rule| rule.0),
-            slow: form.slow.and_then(Setting::on).map(|rule| rule.0),
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with count and window")]
-struct FailuresForm {
-    count: Option<u32>,
-    window: Option<Time>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "ShareForm", into = "ShareForm")]
-struct RateRule(Rate);
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "ShareForm", into = "ShareForm")]
-struct SlowRule(Slow);
-
-/// The keys of `rate` and `slow`.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with keys such as percent")]
-struct ShareForm {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    longer_than: Option<Time>,
-    percent: Option<Number>,
-    min_calls: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    window: Option<Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    buckets: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_calls: Option<u32>,
-}
-
-impl ShareForm {
-    fn rate(&self, default_percent: f64) -> Result<Rate, &'static str> {
-        let horizon = match (self.last_calls, self.window, self.buckets) {
-            (Some(calls), None, None) => Horizon::LastCalls(calls),
-            (Some(_), ..) => return Err("last_calls cannot be combined with window or buckets"),
-            (None, window, buckets) => Horizon::Time {
-                window: window.map_or(Rate::WINDOW, Duration::from),
-                buckets: buckets.unwrap_or(Rate::BUCKETS),
-            },
-        };
-        let percent = self.percent.map_or(default_percent, |percent| percent.0);
-        Ok(Rate { percent, min_calls: self.min_calls, horizon })
-    }
-}
-
-impl TryFrom<ShareForm> for RateRule {
-    type Error = &'static str;
-
-    fn try_from(form: ShareForm) -> Result<Self, Self::Error> {
-        match form.longer_than {
-            Some(_) => Err("longer_than belongs to the slow rule"),
-            None => form.rate(50.0).map(Self),
-        }
-    }
-}
-
-impl TryFrom<ShareForm> for SlowRule {
-    type Error = &'static str;
-
-    fn try_from(form: ShareForm) -> Result<Self, Self::Error> {
-        let Time(longer_than) = form.longer_than.ok_or("needs a duration in longer_than")?;
-        Ok(Self(Slow { longer_than, rate: form.rate(80.0)? }))
-    }
-}
-
-impl From<RateRule> for ShareForm {
-    fn from(RateRule(rate): RateRule) -> Self {
-        let (window, buckets, last_calls) = match rate.horizon {
-            Horizon::Time { window, buckets } => (Some(Time(window)), Some(buckets), None),
-            Horizon::LastCalls(calls) => (None, None, Some(calls)),
-        };
-        let percent = Some(Number(rate.percent));
-        Self { longer_than: None, percent, min_calls: rate.min_calls, window, buckets, last_calls }
-    }
-}
-
-impl From<SlowRule> for ShareForm {
-    fn from(SlowRule(slow): SlowRule) -> Self {
-        Self { longer_than: Some(Time(slow.longer_than)), ..RateRule(slow.rate).into() }
+impl<'de> Deserialize<'de> for FixedWait {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Time::deserialize(deserializer)
+            .map(Self)
+            .map_err(|error| D::Error::custom(format_args!("{error}; auto is also allowed")))
     }
 }
 
@@ -232,7 +148,7 @@ struct OpenForForm {
 }
 
 impl From<OpenFor> for OpenForForm {
-    fn from(OpenFor { min, max, factor, jitter }: OpenFor) -> Self {
+    fn from(OpenFor { min, max, factor, jitter, .. }: OpenFor) -> Self {
         Self { min: Some(Time(min)), max: Some(Time(max)), factor: Some(Number(factor)), jitter: Some(Number(jitter)) }
     }
 }
@@ -245,12 +161,13 @@ impl From<OpenForForm> for OpenFor {
             max: form.max.map_or(default.max, Duration::from),
             factor: form.factor.map_or(default.factor, |factor| factor.0),
             jitter: form.jitter.map_or(default.jitter, |jitter| jitter.0),
+            is_auto: false,
         }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with keys such as probes and successes")]
+#[serde(deny_unknown_fields, expecting = "auto, or a map with keys such as probes and successes")]
 struct HalfOpenForm {
     #[serde(skip_serializing_if = "Option::is_none")]
     probes: Option<u32>,
@@ -264,20 +181,21 @@ struct HalfOpenForm {
 }
 
 impl From<HalfOpen> for HalfOpenForm {
-    fn from(HalfOpen { probes, per_wait, successes, failures, deadline }: HalfOpen) -> Self {
+    fn from(HalfOpen { probes, per_wait, successes, failures, deadline, .. }: HalfOpen) -> Self {
         Self { probes, per_wait, successes: Some(successes), failures, deadline: deadline.map(Time) }
     }
 }
 
 impl From<HalfOpenForm> for HalfOpen {
     fn from(form: HalfOpenForm) -> Self {
-        let default = form.per_wait.map_or_else(Self::default, Self::per_wait);
+        let default = form.per_wait.map_or(Self::probes(1), Self::per_wait);
         Self {
             probes: form.probes.or(default.probes),
             per_wait: form.per_wait,
             successes: form.successes.unwrap_or(default.successes),
             failures: form.failures.or(default.failures),
             deadline: form.deadline.map(Duration::from),
+            is_auto: false,
         }
     }
 }

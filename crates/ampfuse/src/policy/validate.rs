@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{HalfOpen, HangAfter, Horizon, Limit, OpenFor, Policy, Rate, Trip};
+use super::{HalfOpen, HangAfter, Limit, OpenFor, Policy};
 
 // These bound the memory of a breaker.
-const MAX_BUCKETS: u32 = 1000;
-const MAX_REMEMBERED_CALLS: u32 = 1_000_000;
+pub(super) const MAX_BUCKETS: u32 = 1000;
+pub(super) const MAX_REMEMBERED_CALLS: u32 = 1_000_000;
 const MAX_PROBES: u32 = 10_000;
 
 /// Everything that is wrong with some settings.
@@ -44,13 +44,16 @@ impl std::error::Error for PolicyError {}
 
 pub(super) fn check(policy: &Policy) -> Result<(), PolicyError> {
     let mut checker = Checker::default();
-    checker.trip(&policy.trip);
+    policy.trip.rules().iter().for_each(|rule| rule.check(&mut checker));
     checker.open_for(&policy.open_for);
     checker.half_open(&policy.half_open);
     checker.limit("timeout", &policy.timeout, Checker::time);
     checker.limit("concurrency", &policy.concurrency, |checker, key, calls| checker.count(key, calls, u32::MAX));
     if let Some(over) = policy.ramp {
         checker.time("ramp", over);
+    }
+    if let Some(limit) = policy.late_after {
+        checker.time("late_after", limit);
     }
     if let HangAfter::Fixed(wait) = policy.hang_after {
         checker.time("hang_after", wait);
@@ -80,48 +83,9 @@ impl Checker {
         self.require(!time.is_zero(), key, "must be longer than zero");
     }
 
-    fn count(&mut self, key: &str, count: u32, most: u32) {
+    pub fn count(&mut self, key: &str, count: u32, most: u32) {
         self.require(count >= 1, key, "must be at least 1");
         self.require(count <= most, key, format_args!("must be at most {most}"));
-    }
-
-    fn trip(&mut self, trip: &Trip) {
-        if let Some(count) = trip.consecutive {
-            self.count("trip.consecutive", count, u32::MAX);
-        }
-        if let Some(failures) = trip.failures {
-            self.count("trip.failures.count", failures.count, MAX_REMEMBERED_CALLS);
-            self.time("trip.failures.window", failures.window);
-        }
-        if let Some(rate) = &trip.rate {
-            self.rate("trip.rate", rate);
-        }
-        if let Some(slow) = &trip.slow {
-            self.time("trip.slow.longer_than", slow.longer_than);
-            self.rate("trip.slow", &slow.rate);
-        }
-    }
-
-    fn rate(&mut self, rule: &str, rate: &Rate) {
-        let key = |name| format!("{rule}.{name}");
-        let (percent, min_calls) = (rate.percent, rate.required_calls());
-        self.require(
-            (0.01..=100.0).contains(&percent) && (percent * 100.0).round() / 100.0 == percent,
-            &key("percent"),
-            format_args!("must be from 0.01 to 100 with at most two decimals, not {percent}"),
-        );
-        self.count(&key("min_calls"), min_calls, u32::MAX);
-        match rate.horizon {
-            Horizon::Time { window, buckets } => {
-                self.time(&key("window"), window);
-                self.count(&key("buckets"), buckets, MAX_BUCKETS);
-            }
-            Horizon::LastCalls(calls) => {
-                self.count(&key("last_calls"), calls, MAX_REMEMBERED_CALLS);
-                let message = format_args!("{min_calls} is above last_calls, which is {calls}, so it could never trip");
-                self.require(min_calls <= calls.max(1), &key("min_calls"), message);
-            }
-        }
     }
 
     fn open_for(&mut self, wait: &OpenFor) {
@@ -132,7 +96,7 @@ impl Checker {
     }
 
     fn half_open(&mut self, half_open: &HalfOpen) {
-        let HalfOpen { probes, per_wait, successes, failures, deadline } = *half_open;
+        let HalfOpen { probes, per_wait, successes, failures, deadline, .. } = *half_open;
         let is_mixed = per_wait.is_some() && (probes.is_some() || failures.is_some());
         self.require(!is_mixed, "half_open.per_wait", "cannot be combined with probes or failures");
         self.count("half_open.probes", probes.unwrap_or(1), MAX_PROBES);

@@ -3,9 +3,11 @@
 #![expect(clippy::unwrap_used, reason = "the helpers are test code too")]
 
 mod adaptive;
+mod auto;
 mod bounds;
 mod control;
 mod cosmo;
+mod deadlines;
 mod events;
 mod hangs;
 mod limits;
@@ -16,6 +18,8 @@ mod probes;
 mod reference;
 mod retries;
 mod rig;
+mod streams;
+mod throttle;
 mod trips;
 mod validation;
 mod waits;

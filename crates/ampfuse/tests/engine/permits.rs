@@ -109,3 +109,9 @@ fn a_success_on_a_closed_breaker_allocates_nothing() {
         assert_eq!(rig.counts(), [2002, 0, 0, 0]);
     }
 }
+
+#[test]
+fn the_callers_error_stays_in_the_source_chain_once_boxed() {
+    let error: Box<dyn std::error::Error> = Rig::new(fragile()).call(|| "x".parse::<u8>()).unwrap_err().into();
+    assert!(error.source().unwrap().is::<std::num::ParseIntError>());
+}

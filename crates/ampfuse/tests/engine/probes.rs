@@ -14,8 +14,8 @@ fn probing(half_open: HalfOpen) -> Rig {
 }
 
 #[test]
-fn by_default_three_successes_close_and_one_failure_reopens() {
-    Rig::half_open(fragile()).play("2S F X W 2S").is(State::HalfOpen).play("S").is(Closed);
+fn unless_told_otherwise_three_successes_close_and_one_failure_reopens() {
+    probing(HalfOpen::probes(1)).play("2S F X W 2S").is(State::HalfOpen).play("S").is(Closed);
 }
 
 #[test]

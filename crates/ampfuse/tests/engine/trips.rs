@@ -1,7 +1,7 @@
 //! The four trip rules, and their arithmetic.
 
 use ampfuse::State::{Closed, Open};
-use ampfuse::{HalfOpen, Outcome, Policy, Rate, Rule, Trip};
+use ampfuse::{HalfOpen, Outcome, Rate, Rule, Trip};
 
 use crate::rig::{Rig, ms, secs, tripping};
 
@@ -14,9 +14,10 @@ fn slow(rate: Rate) -> Rig {
 }
 
 #[test]
-fn the_default_trips_on_ten_in_a_row_or_half_of_twenty() {
-    Rig::new(Policy::builder()).play("100S 10F X");
-    Rig::new(Policy::builder()).play("9F 10S F X");
+fn a_streak_or_a_rate_trips_on_ten_in_a_row_or_half_of_twenty() {
+    let rules = || tripping(Trip::consecutive(10).or(Trip::rate(Rate::percent(50.0))));
+    Rig::new(rules()).play("100S 10F X");
+    Rig::new(rules()).play("9F 10S F X");
 }
 
 #[test]
@@ -173,4 +174,13 @@ fn a_trip_says_what_was_seen_against_what_threshold_and_the_commonest_cause() {
         "4 of 6 calls in the last 10s failed (66.67%), and the threshold is 50% of at least 6; \
          the commonest cause was status 503."
     );
+}
+
+#[test]
+fn two_rules_of_one_kind_both_apply() {
+    let (burst, trickle) = (|| Trip::failures(3, secs(1)), || Trip::failures(5, secs(60)));
+    for rules in [burst().or(trickle()), trickle().or(burst())] {
+        Rig::new(tripping(rules.clone())).play("3F X");
+        Rig::new(tripping(rules)).play("2F W 2F W F X");
+    }
 }

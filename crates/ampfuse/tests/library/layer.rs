@@ -1,18 +1,22 @@
 //! The tower layer, alone and over tower's own.
 
-use std::future::{Ready, pending};
+use std::future::{Ready, pending, ready};
+use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll};
 
 use ampfuse::tower::BreakerLayer;
-use ampfuse::{Breaker, Error, Outcome, State};
+use ampfuse::{Breaker, Error, ManualClock, Outcome, State};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use tower::balance::p2c::Balance;
 use tower::buffer::Buffer;
+use tower::discover::ServiceList;
 use tower::limit::ConcurrencyLimit;
+use tower::load::{CompleteOnResponse, PendingRequests};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 
-use crate::{TIMEOUT, WAIT, calls, fragile};
+use crate::{TIMEOUT, WAIT, calls, fail, fragile, fragile_policy};
 
 type Answer = Result<u8, &'static str>;
 
@@ -122,4 +126,42 @@ async fn a_timeout_frees_both_slots_even_while_the_future_is_kept() {
     assert_eq!((&mut future).await, Err(Error::TimedOut(TIMEOUT)));
     assert!(inner.ready().now_or_never().is_some());
     assert_eq!((calls(&breaker), breaker.snapshot().in_flight), ([0, 0, 1, 0], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_backpressure_it_is_ready_only_while_it_would_admit() {
+    let clock = ManualClock::following_tokio();
+    let breaker = Breaker::builder("u").policy(fragile_policy().build().unwrap()).clock(&clock).build();
+    let mut service = layer(&breaker).backpressure().layer(service_fn(echo));
+    fail(&breaker);
+    service.ready().await.unwrap();
+    assert_eq!(clock.elapsed(), WAIT);
+
+    // Being ready reserved nothing, so another caller can take the probe.
+    let probe = breaker.acquire().unwrap();
+    assert!(service.ready().now_or_never().is_none());
+    drop(probe);
+    assert_eq!(service.ready().await.unwrap().call(Ok(1)).await, Ok(1));
+
+    breaker.force_open("test", Some(WAIT));
+    let waiting = tokio::spawn(service.oneshot(Ok(2)));
+    tokio::task::yield_now().await;
+    breaker.release();
+    assert_eq!((waiting.await.unwrap(), clock.elapsed() < WAIT + TIMEOUT), (Ok(2), true));
+    assert_eq!(breaker.snapshot().refused.total(), 0);
+}
+
+#[tokio::test]
+async fn a_balancer_passes_over_an_open_endpoint() {
+    let (open, closed) = (fragile().0, fragile().0);
+    fail(&open);
+    let endpoint = |breaker| {
+        let service = layer(breaker).backpressure().layer(service_fn(|()| ready(Ok::<_, io::Error>(()))));
+        PendingRequests::new(service, CompleteOnResponse::default())
+    };
+    let mut balancer = Balance::new(ServiceList::new::<()>([endpoint(&open), endpoint(&closed)]));
+    for _ in 0..100 {
+        balancer.ready().await.unwrap().call(()).await.unwrap();
+    }
+    assert_eq!(calls(&closed), [100, 0, 0, 0]);
 }

@@ -46,7 +46,7 @@ fn a_listener_that_an_eviction_wakes_may_use_the_registry() {
     });
     fail(&registry.get_or_insert_with("u", || listening.build()).unwrap());
     clock.advance(WAIT);
-    assert!(registry.get_or_insert_with("other", || fragile().0).is_none());
+    assert!(registry.get_or_insert_with("other", || fragile().0).is_some());
     assert_eq!(seen.try_iter().collect::<Vec<_>>(), [(1, true), (2, true)]);
 }
 

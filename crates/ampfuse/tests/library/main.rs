@@ -4,7 +4,10 @@ mod features;
 mod guard;
 mod layer;
 mod locking;
+mod metrics;
 mod registry;
+mod retrying;
+mod stalls;
 mod traits;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::thread;
 
 use ampfuse::{Breaker, Registry, State};
 
-use crate::{fail, fragile};
+use crate::{WAIT, fail, fragile};
 
 fn entry(registry: &Registry, key: &str) -> Option<Breaker> {
     registry.get_or_insert_with(key, || fragile().0)
@@ -40,6 +40,24 @@ fn an_open_forced_or_busy_breaker_never_makes_way() {
     drop(permit);
     assert!(entry(&registry, "new").is_some());
     assert_eq!(["open", "forced", "busy"].map(|key| registry.get(key).is_some()), [true, true, false]);
+}
+
+#[test]
+fn an_open_breaker_that_nobody_calls_makes_way_once_its_wait_has_ended() {
+    let (registry, (abandoned, clock)) = (Registry::new(1), fragile());
+    fail(&registry.get_or_insert_with("abandoned", || abandoned).unwrap());
+    assert!(entry(&registry, "new").is_none());
+    clock.advance(WAIT);
+    assert!(entry(&registry, "new").is_some() && registry.get("abandoned").is_none());
+}
+
+#[test]
+fn a_table_that_had_nothing_idle_soon_searches_again() {
+    let registry = Registry::new(40);
+    (0..40).for_each(|key| fail(&entry(&registry, &key.to_string()).unwrap()));
+    assert!(entry(&registry, "new").is_none());
+    registry.get("7").unwrap().reset();
+    assert!((0..=10).any(|_| entry(&registry, "new").is_some()));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use ampfuse::tower::{BreakerLayer, Guarded};
+use ampfuse::cluster::{Attempt, Call, Cluster};
+use ampfuse::tower::{Backpressure, BreakerLayer, Guarded};
 use ampfuse::{
     Breaker, BreakerBuilder, Error, Event, ManualClock, Permit, Policy, PolicyBuilder, PolicyError, Refusal, Registry,
-    Retrier, Retry, Snapshot, Verdict,
+    Retrier, Retry, Retrying, Snapshot, Verdict,
 };
 
 const fn crosses_threads<T: Send + Sync + Unpin + 'static>() {}
@@ -15,7 +16,8 @@ const fn can_be_boxed<T: std::error::Error + Send + Sync + 'static>() {}
 const _: () = {
     crosses_threads::<(Breaker, BreakerBuilder, Permit<'static>, Registry, ManualClock, Retrier)>();
     crosses_threads::<(Policy, PolicyBuilder, Retry, Event, Snapshot, Verdict, BreakerLayer, Guarded<()>)>();
-    survives_a_panic::<(Breaker, Permit<'static>, Registry, Policy, Retrier)>();
+    crosses_threads::<(Retrying, Cluster<()>, Attempt<()>, Call<'static>, Backpressure<()>)>();
+    survives_a_panic::<(ManualClock, Breaker, Permit<'static>, Registry, Policy, Retrier)>();
     can_be_boxed::<Error<std::io::Error>>();
     can_be_boxed::<Refusal>();
     can_be_boxed::<PolicyError>();

@@ -1,55 +1,58 @@
 //! What the machine keeps when it is shared with a fleet.
 //!
 //! The fleet adds no states. Its opening puts the machine in the ordinary open state under the opener's policy, and
-//! the ordinary trial follows, with one more condition for a probe: the lease. The holder acts on its verdict at once
+//! ordinary probing follows, with one more condition for a probe: the lease. The holder acts on its verdict at once
 //! and tells the fleet afterwards. So going on alone, when Redis is lost, only drops that condition.
 //!
-//! When Redis loses data, a node says again what it knows at first hand, and drops what it had only heard.
+//! When Redis loses data, a node reports its own trips and orders again, and drops those of other nodes.
 
 mod follow;
+mod interface;
 mod lease;
 mod report;
 
 use std::sync::Arc;
 
-use self::lease::Holding;
+pub(super) use self::interface::Change;
+use self::lease::HeldLease;
 use super::Machine;
-use super::trial::Progress;
+use super::probing::Progress;
 use crate::clock::Tick;
-use crate::hooks::{Motion, MotionKind, Seat};
+use crate::hooks::{Membership, Proposal, ProposalKind};
 use crate::{FleetView, Policy, Scope, State};
 
-/// It outlives its seat, so that a breaker that is shared anew still knows what it had only heard.
+/// It outlives its membership, so that a breaker that is shared anew can still tell the fleet's opening from its own.
 #[derive(Debug, Default)]
-pub(super) struct Link {
-    seat: Option<Arc<Seat>>,
-    bell: Bell,
+pub(super) struct FleetState {
+    membership: Option<Arc<Membership>>,
+    wake_state: Wake,
     is_alone: bool,
     generation: Option<u64>,
     active_nodes: u32,
-    opening: Option<Followed>,
-    /// Whether this node would be open without the fleet's word.
-    has_own_grounds: bool,
+    opening: Option<FleetOpening>,
+    /// Whether this node would be open had the fleet not opened.
+    has_own_evidence: bool,
     /// Its probe failed after another node's had succeeded, so the fleet's closing does not close it.
-    is_apart: bool,
-    lease: Option<Holding>,
+    is_isolated: bool,
+    lease: Option<HeldLease>,
     is_asking: bool,
-    order: Standing,
+    order: LatestOrder,
     pending: Pending,
-    seen: Seen,
+    seen: Activity,
 }
 
+/// The driver is woken at most once between two reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Bell {
+enum Wake {
     #[default]
-    Still,
+    Idle,
     Due,
-    Rung,
+    Sent,
 }
 
 /// The fleet's opening.
 #[derive(Debug)]
-struct Followed {
+struct FleetOpening {
     node: Arc<str>,
     policy: Option<Arc<Policy>>,
     progress: Progress,
@@ -57,7 +60,7 @@ struct Followed {
 
 /// The latest force or release.
 #[derive(Debug, Default)]
-struct Standing {
+struct LatestOrder {
     id: u64,
     node: Option<Arc<str>>,
     /// When it was given, if that was here.
@@ -67,8 +70,8 @@ struct Standing {
 /// What was done here and is not yet answered. Until it is, the fleet's view is out of date, and is not followed.
 #[derive(Debug, Default)]
 struct Pending {
-    verdict: Option<MotionKind>,
-    opening: Option<Motion>,
+    verdict: Option<ProposalKind>,
+    opening: Option<Proposal>,
     has_order: bool,
     reset_at: Option<Tick>,
     /// Whether any of this came after the latest report.
@@ -77,7 +80,7 @@ struct Pending {
 
 /// When things last happened.
 #[derive(Debug, Default)]
-struct Seen {
+struct Activity {
     calls: u64,
     call: Option<Tick>,
     refusal: Option<Tick>,
@@ -85,112 +88,97 @@ struct Seen {
     report: Tick,
 }
 
-impl Link {
-    /// The policy that governs waits and probes.
-    pub fn terms<'a>(link: Option<&'a Self>, own: &'a Policy) -> &'a Policy {
-        let opening = link.filter(|link| link.follows_an_opening()).and_then(|link| link.opening.as_ref());
-        opening.and_then(|opening| opening.policy.as_deref()).unwrap_or(own)
-    }
-
-    /// Where a trial starts from.
-    pub fn progress(&self) -> Option<Progress> {
-        self.opening.as_ref().map(|opening| opening.progress)
-    }
-
-    pub fn follows_an_opening(&self) -> bool {
-        self.seat.is_some() && self.opening.is_some()
-    }
-
-    pub fn note_trip(&mut self) {
+impl FleetState {
+    fn note_trip(&mut self) {
         // A closing that the fleet has not heard of is no longer true.
         self.pending.verdict = None;
-        self.ring();
+        self.wake();
     }
 
-    pub fn note_closing(&mut self) {
+    fn note_closing(&mut self) {
         if self.opening.is_some() {
-            self.announce().verdict = Some(MotionKind::Close);
+            self.announce().verdict = Some(ProposalKind::Close);
         }
         self.forget_opening();
     }
 
-    pub fn note_order(&mut self, now: Tick) {
+    fn note_order(&mut self, now: Tick) {
         self.order.given_at = Some(now);
         self.announce().has_order = true;
     }
 
-    pub fn note_reset(&mut self, now: Tick) {
+    fn note_reset(&mut self, now: Tick) {
         self.forget_opening();
         *self.announce() = Pending { reset_at: Some(now), is_unreported: true, ..Pending::default() };
     }
 
     fn forget_opening(&mut self) {
-        (self.opening, self.lease, self.is_apart) = (None, None, false);
-        self.ring();
+        (self.opening, self.lease, self.is_isolated) = (None, None, false);
+        self.wake();
     }
 
     fn announce(&mut self) -> &mut Pending {
-        self.ring();
+        self.wake();
         self.pending.is_unreported = true;
         &mut self.pending
     }
 
-    fn ring(&mut self) {
-        if self.bell == Bell::Still {
-            self.bell = Bell::Due;
+    fn wake(&mut self) {
+        if self.wake_state == Wake::Idle {
+            self.wake_state = Wake::Due;
         }
     }
 
     fn awaits_answer(&self) -> bool {
         let Pending { verdict, opening, has_order, reset_at, .. } = &self.pending;
-        let has_released = self.lease.as_ref().is_some_and(Holding::is_released);
+        let has_released = self.lease.as_ref().is_some_and(HeldLease::is_released);
         verdict.is_some() || opening.is_some() || *has_order || reset_at.is_some() || has_released
     }
 }
 
 impl Machine {
-    pub fn seat(&self) -> Option<&Arc<Seat>> {
-        self.link.as_ref()?.seat.as_ref()
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.fleet.as_ref()?.membership.as_ref()
     }
 
-    pub fn take_seat(&mut self, seat: Arc<Seat>) {
-        let brings_force = self.link.is_none() && self.force.is_some();
-        let link = self.link.get_or_insert_default();
-        link.seat = Some(seat);
+    pub fn join_fleet(&mut self, membership: Arc<Membership>) {
+        let brings_force = self.fleet.is_none() && self.force.is_some();
+        let fleet = self.fleet.get_or_insert_default();
+        fleet.membership = Some(membership);
         if brings_force {
-            link.note_order(self.now);
+            fleet.note_order(self.now);
         }
     }
 
-    pub fn leave_seat(&mut self) {
-        if let Some(link) = &mut self.link {
-            (link.seat, link.is_alone) = (None, true);
+    pub fn leave_fleet(&mut self) {
+        if let Some(fleet) = &mut self.fleet {
+            (fleet.membership, fleet.is_alone) = (None, true);
         }
     }
 
     pub fn go_alone(&mut self) {
-        if let Some(link) = &mut self.link {
-            link.is_alone = true;
+        if let Some(fleet) = &mut self.fleet {
+            fleet.is_alone = true;
         }
     }
 
-    /// The seat whose bell is to be rung once the lock is released.
-    pub fn take_bell(&mut self) -> Option<Arc<Seat>> {
-        let link = self.link.as_mut().filter(|link| link.bell == Bell::Due)?;
-        link.bell = Bell::Rung;
-        link.seat.clone()
+    /// The membership whose waker is to be called once the lock is released.
+    pub fn take_waker(&mut self) -> Option<Arc<Membership>> {
+        let fleet = self.fleet.as_mut().filter(|fleet| fleet.wake_state == Wake::Due)?;
+        fleet.wake_state = Wake::Sent;
+        fleet.membership.clone()
     }
 
     pub(super) fn fleet_view(&self) -> Option<FleetView> {
-        let link = self.link.as_ref()?;
-        let node = &link.seat.as_ref()?.node;
-        let (opening, opened_by) = match &link.opening {
+        let fleet = self.fleet.as_ref()?;
+        let node = &fleet.membership.as_ref()?.node;
+        let (opening, opened_by) = match &fleet.opening {
             Some(opening) => Some((Scope::Fleet, opening.node.clone())),
             None => (self.phase.state() != State::Closed).then(|| (Scope::Node, node.clone())),
         }
         .unzip();
-        let orderer = if link.order.given_at.is_some() { Some(node) } else { link.order.node.as_ref() };
+        let orderer = if fleet.order.given_at.is_some() { Some(node) } else { fleet.order.node.as_ref() };
         let forced_by = self.force.as_ref().and(orderer).cloned();
-        Some(FleetView { node: node.clone(), opening, opened_by, forced_by, active_nodes: link.active_nodes })
+        Some(FleetView { node: node.clone(), opening, opened_by, forced_by, active_nodes: fleet.active_nodes })
     }
 }

@@ -21,6 +21,10 @@
 //!
 //! The price is that backpressure ends here. Bound the calls that wait with the policy's
 //! [`concurrency`](crate::PolicyBuilder::concurrency), and put a service that is not `Clone` behind a `Buffer`.
+//!
+//! Under a load balancer, use [`BreakerLayer::backpressure`], whose services are not ready while they would refuse.
+
+mod backpressure;
 
 use std::fmt;
 use std::pin::Pin;
@@ -28,12 +32,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tokio::task::coop::{Unconstrained, unconstrained};
-use tokio::time::{Sleep, sleep};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::guard::enforceable;
+pub use self::backpressure::{Backpressure, BackpressureLayer};
+use crate::timer::Deadline;
 use crate::{Breaker, Error, Outcome, Permit, Refusal, Verdict};
 
 /// Says what the result of a service's call counts as.
@@ -107,6 +110,13 @@ impl<C> BreakerLayer<C> {
     pub fn classifier<D>(self, classifier: D) -> BreakerLayer<D> {
         BreakerLayer { breaker: self.breaker, classifier: Arc::new(classifier) }
     }
+
+    /// Makes its services not ready while the breaker would refuse, so that `tower::balance` passes them over.
+    ///
+    /// Callers then wait while every endpoint is open. Put a timeout or a `LoadShed` above the balancer.
+    pub fn backpressure(self) -> BackpressureLayer<C> {
+        BackpressureLayer(self)
+    }
 }
 
 impl<C> Clone for BreakerLayer<C> {
@@ -133,7 +143,7 @@ impl<S, C> Layer<S> for BreakerLayer<C> {
 ///
 /// Inside a tokio runtime a call is cancelled at the timeout. Under any other, a late result is counted as a timeout.
 pub struct Guarded<S, C = ErrIsFailure> {
-    /// Only ever cloned, so that it reserves nothing.
+    /// Never made ready itself, so it holds no slot of a limit beneath. Each call uses a clone.
     inner: S,
     guard: BreakerLayer<C>,
 }
@@ -171,18 +181,20 @@ where
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let BreakerLayer { breaker, classifier } = &self.guard;
-        match breaker.acquire_owned() {
+        let classifier = self.guard.classifier.clone();
+        match self.guard.breaker.acquire_owned() {
             Ok(permit) => ResponseFuture {
-                // Unconstrained, or a call that uses up the task's budget at every poll would never be cut.
-                deadline: enforceable(permit.timeout()).map(sleep).map(unconstrained),
-                admission: Some(Ok(Admitted { permit, note: classifier.note(&request), judge: classifier.clone() })),
+                deadline: Deadline::new(permit.timeout()),
+                admission: Some(Ok(Admitted { permit, note: classifier.note(&request), classifier })),
                 unsent: Some((self.inner.clone(), request)),
                 response: None,
             },
-            Err(refusal) => {
-                ResponseFuture { deadline: None, admission: Some(Err(refusal)), unsent: None, response: None }
-            }
+            Err(refusal) => ResponseFuture {
+                deadline: Deadline::new(None),
+                admission: Some(Err(refusal)),
+                unsent: None,
+                response: None,
+            },
         }
     }
 }
@@ -190,7 +202,7 @@ where
 struct Admitted<C, Note> {
     permit: Permit<'static>,
     note: Note,
-    judge: Arc<C>,
+    classifier: Arc<C>,
 }
 
 pin_project! {
@@ -206,31 +218,7 @@ pin_project! {
         #[pin]
         response: Option<S::Future>,
         #[pin]
-        deadline: Option<Unconstrained<Sleep>>,
-    }
-}
-
-impl<S, C, Request> ResponseFuture<S, C, Request>
-where
-    S: Service<Request>,
-    C: Classify<Request, S::Response, S::Error>,
-{
-    /// The inner service's result, or `None` if the call was refused or its time is up.
-    fn poll_inner(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<S::Response, S::Error>>> {
-        let mut this = self.project();
-        if let Some((service, _)) = this.unsent
-            && let Poll::Ready(readiness) = service.poll_ready(cx)
-        {
-            if let Err(error) = readiness {
-                return Poll::Ready(Some(Err(error)));
-            }
-            this.response.set(this.unsent.take().map(|(mut service, request)| service.call(request)));
-        }
-        match this.response.as_pin_mut().map(|response| response.poll(cx)) {
-            Some(Poll::Ready(result)) => Poll::Ready(Some(result)),
-            None if this.unsent.is_none() => Poll::Ready(None),
-            _ => this.deadline.as_pin_mut().map_or(Poll::Pending, |deadline| deadline.poll(cx).map(|()| None)),
-        }
+        deadline: Deadline,
     }
 }
 
@@ -241,19 +229,29 @@ where
 {
     type Output = Result<C::Response, Error<S::Error>>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = ready!(self.as_mut().poll_inner(cx));
-        // The inner service gets its slot back now, however long this future is kept.
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
+        if let Some(Err(refusal)) = this.admission.take_if(|admission| admission.is_err()) {
+            return Poll::Ready(Err(Error::Refused(refusal)));
+        }
+        let timed = ready!(this.deadline.poll_work(cx, |cx| {
+            if let Some((service, _)) = this.unsent {
+                ready!(service.poll_ready(cx))?;
+                this.response.set(this.unsent.take().map(|(mut service, request)| service.call(request)));
+            }
+            this.response.as_mut().as_pin_mut().expect("polled after it was ready").poll(cx)
+        }));
+        // Frees the inner service's slot now, since the caller may keep this finished future for long.
         *this.unsent = None;
         this.response.set(None);
 
-        let Admitted { mut permit, note, judge } = this.admission.take().expect("polled after it was ready")?;
-        Poll::Ready(match result {
-            Some(result) => judge.settle(note, result, permit).map_err(Error::Failed),
-            None => {
+        let Admitted { mut permit, note, classifier } = this.admission.take().expect("polled after it was ready")?;
+        timed.excuse(&mut permit);
+        Poll::Ready(match timed.result {
+            Ok(result) => classifier.settle(note, result, permit).map_err(Error::Failed),
+            Err(limit) => {
                 permit.record(Outcome::Timeout);
-                Err(Error::TimedOut(permit.timeout().unwrap_or_default()))
+                Err(Error::TimedOut(limit))
             }
         })
     }

@@ -2,21 +2,24 @@
 //!
 //! What is safe to repeat depends on the protocol, and is for the caller to know.
 
+mod budget;
+mod retrying;
 #[cfg(feature = "serde")]
 mod serde;
 
-use std::sync::{Mutex, PoisonError};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
-use crate::clock::{Clock, Tick};
-use crate::machine::Window;
-use crate::policy::{Checker, Horizon};
-use crate::{ManualClock, PolicyError};
+use self::budget::Budget;
+pub use self::retrying::{RetryVerdict, Retrying};
+use crate::clock::Clock;
+use crate::policy::Checker;
+use crate::waiters::Waiter;
+use crate::{Breaker, ManualClock, Mode, PolicyError, State};
 
 const MAX_RETRIES: usize = 100;
-const BUDGET_WINDOW: Duration = Duration::from_secs(10);
-/// Allowed on top of the percentage, so that a quiet caller can retry at all.
-const FREE_RETRIES: u64 = 10 * BUDGET_WINDOW.as_secs();
 /// An upstream that asks for a longer wait than this is not retried.
 const LONGEST_REQUESTED_WAIT: Duration = Duration::from_secs(10);
 
@@ -68,8 +71,7 @@ impl Retry {
         checker.require(retries <= MAX_RETRIES, key, format_args!("allows at most {MAX_RETRIES} retries"));
         checker.require(self.budget <= 100, "retry.budget", "must be a percentage from 0 to 100");
         checker.finish()?;
-        let attempts = Mutex::new(Window::new(Horizon::Time { window: BUDGET_WINDOW, buckets: 10 }));
-        Ok(Retrier { retry: self, clock: Clock::start(None), attempts })
+        Ok(Retrier { retry: self, budget: Budget::new(Clock::start(None)) })
     }
 
     /// The wait before the retry with this number, counted from 0.
@@ -99,37 +101,21 @@ impl Retry {
 #[derive(Debug)]
 pub struct Retrier {
     retry: Retry,
-    clock: Clock,
-    /// All attempts, of which the retries are the bad ones.
-    attempts: Mutex<Window>,
+    budget: Budget,
 }
 
 impl Retrier {
     /// Takes the budget's time from `clock`, in place of the system's.
     #[must_use]
     pub fn clock(self, clock: &ManualClock) -> Self {
-        Self { clock: Clock::start(Some(clock.clone())), ..self }
+        Self { budget: Budget::new(Clock::start(Some(clock.clone()))), ..self }
     }
 
     /// Counts a call's first attempt towards the budget, and returns the retries that may follow it.
+    #[inline]
     pub fn begin(&self) -> Retries<'_> {
-        self.with_attempts(|attempts, now| attempts.add(now, 1, false));
+        self.budget.count_first_attempt();
         Retries { retrier: self, made: 0 }
-    }
-
-    fn spend(&self) -> bool {
-        self.with_attempts(|attempts, now| {
-            let recent = attempts.add(now, 0, false);
-            let allowed = (recent.calls - recent.bad) * u64::from(self.retry.budget) / 100 + FREE_RETRIES;
-            attempts.add(now, (recent.bad < allowed).into(), true);
-            recent.bad < allowed
-        })
-    }
-
-    fn with_attempts<T>(&self, act: impl FnOnce(&mut Window, Tick) -> T) -> T {
-        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
-        // Read under the lock, so that the window never sees time run backwards.
-        act(&mut attempts, self.clock.read(false))
     }
 }
 
@@ -145,10 +131,50 @@ impl Retries<'_> {
     ///
     /// `requested` is the wait that the upstream asked for. It lengthens ours, or ends the retries if it is over 10 s.
     pub fn next_wait(&mut self, requested: Option<Duration>) -> Option<Duration> {
-        let (wait, requested) = (self.retrier.retry.wait(self.made)?, requested.unwrap_or_default());
-        (requested <= LONGEST_REQUESTED_WAIT && self.retrier.spend()).then(|| {
+        let wait = Self::lengthen(self.retrier.retry.wait(self.made)?, requested)?;
+        self.retrier.budget.spend(self.retrier.retry.budget).then(|| {
             self.made += 1;
-            wait.max(requested)
+            wait
         })
     }
+
+    /// Like [`next_wait`](Self::next_wait), but the retries also end if `breaker` is open.
+    #[doc(hidden)]
+    pub fn next_wait_unless_open(&mut self, breaker: &Breaker, requested: Option<Duration>) -> Option<Duration> {
+        if ends_retries(breaker) { None } else { self.next_wait(requested) }
+    }
+
+    /// Awaits `sleep`, under any runtime. Returns `false` as soon as `breaker` opens, which ends the retries.
+    #[doc(hidden)]
+    pub async fn pause(breaker: &Breaker, sleep: impl Future<Output = ()>) -> bool {
+        pause_until(vec![Waiter::new(breaker.clone())], || ends_retries(breaker), sleep).await
+    }
+
+    /// Lengthens `wait` to the one that the upstream asked for, or ends the retries if that is over 10 s.
+    ///
+    /// [`next_wait`](Self::next_wait) does this itself. It is for a retry that might have gone to another endpoint.
+    #[doc(hidden)]
+    pub fn lengthen(wait: Duration, requested: Option<Duration>) -> Option<Duration> {
+        let requested = requested.unwrap_or_default();
+        (requested <= LONGEST_REQUESTED_WAIT).then(|| wait.max(requested))
+    }
+}
+
+/// Awaits `sleep`, but returns `false` as soon as `is_open`, which is asked at each event of the waiters' breakers.
+pub(crate) async fn pause_until(
+    mut waiters: Vec<Waiter>,
+    is_open: impl Fn() -> bool,
+    sleep: impl Future<Output = ()>,
+) -> bool {
+    let mut sleep = pin!(sleep);
+    poll_fn(|cx| {
+        waiters.iter_mut().for_each(|waiter| waiter.register(cx.waker()));
+        if is_open() { Poll::Ready(false) } else { sleep.as_mut().poll(cx).map(|()| true) }
+    })
+    .await
+}
+
+/// A breaker that only observes must change nothing about a call, so its opening ends no retries.
+pub(crate) fn ends_retries(breaker: &Breaker) -> bool {
+    breaker.state() == State::Open && breaker.policy().mode() == Mode::Enforce
 }

@@ -12,21 +12,21 @@ pub(super) trait Controller: Default {
 
     fn number(value: Self::Unit) -> u64;
 
-    fn stride(range: &Adaptive<Self::Unit>) -> Self::Unit;
+    fn step_or_default(range: &Adaptive<Self::Unit>) -> Self::Unit;
 
     fn describe(from: u64, to: u64) -> LimitStep;
 
     /// Asked at most once a beat. `beats` have passed since it was last asked.
-    fn aim(&mut self, now: Tick, dial: &Dial, beats: u64, in_flight: impl FnOnce() -> u64) -> Option<Aim>;
+    fn target(&mut self, now: Tick, limit: &Bounded, beats: u64, in_flight: u64) -> Option<Target>;
 
     fn bounds(range: Adaptive<Self::Unit>) -> Bounds {
-        let [min, max, step] = [range.min, range.max, Self::stride(&range)].map(Self::number);
+        let [min, max, step] = [range.min, range.max, Self::step_or_default(&range)].map(Self::number);
         Bounds { min, max, step, every: range.every.into() }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Aim {
+pub(super) struct Target {
     pub value: u64,
     pub evidence: Evidence,
 }
@@ -40,14 +40,14 @@ pub(super) struct Bounds {
 }
 
 #[derive(Debug)]
-pub(super) struct Dial {
+pub(super) struct Bounded {
     pub bounds: Bounds,
     value: u64,
     last_beat: Tick,
     last_change: Option<LimitChange>,
 }
 
-impl Dial {
+impl Bounded {
     pub fn new(now: Tick, bounds: Bounds) -> Self {
         Self { bounds, value: bounds.min, last_beat: now, last_change: None }
     }
@@ -74,6 +74,10 @@ impl Dial {
         value.clamp(self.bounds.min, self.bounds.max)
     }
 
+    pub fn next_beat(&self) -> Tick {
+        self.last_beat + self.bounds.every
+    }
+
     /// The beats that have passed since this was last called, if any.
     pub fn take_beats(&mut self, now: Tick) -> Option<u64> {
         let elapsed = now - self.last_beat;
@@ -84,15 +88,15 @@ impl Dial {
         })
     }
 
-    /// Moves towards `aim`, by at most a step for each of `beats`.
-    pub fn turn<C: Controller>(&mut self, aim: Aim, beats: u64) -> Option<LimitChange> {
+    /// Moves towards `target`, by at most a step for each of `beats`.
+    pub fn move_towards<C: Controller>(&mut self, target: Target, beats: u64) -> Option<LimitChange> {
         let reach = self.reach(beats);
-        let value = aim.value.clamp(self.value.saturating_sub(reach), self.value.saturating_add(reach));
-        self.set::<C>(value, aim.evidence)
+        let value = target.value.clamp(self.value.saturating_sub(reach), self.value.saturating_add(reach));
+        self.set::<C>(value, target.evidence)
     }
 
     /// New bounds hold at once, however far the value must jump.
-    pub fn rebound<C: Controller>(&mut self, bounds: Bounds) -> Option<LimitChange> {
+    pub fn set_bounds<C: Controller>(&mut self, bounds: Bounds) -> Option<LimitChange> {
         self.bounds = bounds;
         self.set::<C>(self.value, Evidence::NewBounds)
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 pub(super) const STRIPES: usize = u8::BITS as usize;
 
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct ThreadStripe {
     pub stripe: u8,
     pub is_owner: bool,
 }
@@ -21,37 +21,37 @@ static OWNED: AtomicU8 = AtomicU8::new(0);
 static GUESTS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static SEAT: Cell<Option<Seat>> = const { Cell::new(None) };
-    static VACATE_AT_EXIT: Vacate = const { Vacate };
+    static CURRENT: Cell<Option<ThreadStripe>> = const { Cell::new(None) };
+    static RELEASE_AT_EXIT: ReleaseOnExit = const { ReleaseOnExit };
 }
 
-impl Seat {
+impl ThreadStripe {
     #[inline]
     pub fn current() -> Self {
-        SEAT.get().unwrap_or_else(Self::take)
+        CURRENT.get().unwrap_or_else(Self::take)
     }
 
     #[cold]
     fn take() -> Self {
         // Loom's threads all run on one real thread, so none of them may own a stripe.
-        let may_own = !cfg!(test) && VACATE_AT_EXIT.try_with(|_| ()).is_ok();
+        let may_own = !cfg!(test) && RELEASE_AT_EXIT.try_with(|_| ()).is_ok();
         let claim_first_free = |owned: u8| (may_own && owned != u8::MAX).then(|| owned | (owned + 1));
-        let seat = match OWNED.fetch_update(Acquire, Relaxed, claim_first_free) {
+        let thread = match OWNED.fetch_update(Acquire, Relaxed, claim_first_free) {
             Ok(owned) => Self { stripe: owned.trailing_ones() as u8, is_owner: true },
             Err(_) => Self { stripe: (GUESTS.fetch_add(1, Relaxed) % STRIPES) as u8, is_owner: false },
         };
-        SEAT.set(Some(seat));
-        seat
+        CURRENT.set(Some(thread));
+        thread
     }
 }
 
-struct Vacate;
+struct ReleaseOnExit;
 
-impl Drop for Vacate {
+impl Drop for ReleaseOnExit {
     fn drop(&mut self) {
-        if let Some(Seat { stripe, is_owner: true }) = SEAT.get() {
+        if let Some(ThreadStripe { stripe, is_owner: true }) = CURRENT.get() {
             // Other thread-locals' destructors may still make calls.
-            SEAT.set(Some(Seat { stripe, is_owner: false }));
+            CURRENT.set(Some(ThreadStripe { stripe, is_owner: false }));
             OWNED.fetch_and(!(1 << stripe), Release);
         }
     }

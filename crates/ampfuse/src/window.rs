@@ -1,9 +1,16 @@
 //! Counts recent calls, and how many of them were bad.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::clock::{Span, Tick};
-use crate::policy::Horizon;
+
+/// Which calls are recent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Horizon {
+    Time { window: Duration, buckets: u32 },
+    LastCalls(u32),
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Count {
@@ -57,6 +64,11 @@ impl Window {
                 Count { calls: (*seen).min(*length), bad: bad.len() as u64 }
             }
         }
+    }
+
+    /// What a fleet may add to other nodes' counts. The last calls of a node that is not active are too old for that.
+    pub fn for_fleet(&mut self, now: Tick, is_active: bool) -> Count {
+        if is_active || matches!(self, Self::Time { .. }) { self.add(now, 0, false) } else { Count::default() }
     }
 
     /// The first moment after `now` that belongs to another bucket.
