@@ -54,7 +54,7 @@ pub fn t4() -> Scenario {
     timeout("T4", "every call hangs", &[healthy(0.05), Phase::new(10.0, Hang)], &[TimeToOpen.within(..=1.5)])
 }
 
-/// The upstream fails. A fixed timeout opens on the tenth failure in a row, once the last successes are in.
+/// The upstream fails.
 pub fn t5() -> Scenario {
     let required = [FailuresToOpen.within(..=40.0), HighestTimeout.within(..=100.0)];
     timeout("T5", "every call fails at once", &[healthy(0.05), Phase::new(10.0, Fail)], &required)

@@ -16,6 +16,7 @@
 
 mod aimd;
 pub mod catalogue;
+pub mod outage;
 mod record;
 mod requirement;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ampfuse::{Adaptive, Limit, Mode, OpenFor, Policy, Rate, Trip};
+use ampfuse::{Adaptive, Limit, Mode, Policy, Rate, Trip};
 
 use crate::Requirement;
 
@@ -105,7 +105,7 @@ pub enum Spread {
 pub struct Setup {
     /// Seeds the arrivals, the upstream and the breaker.
     pub seed: u64,
-    /// Multiplies every duration, the policy's too, and divides every rate. The record is scaled back.
+    /// Multiplies every duration, those of the limits too, and divides every rate. The record is scaled back.
     pub scale: u32,
     /// How the limits are set.
     pub limiter: Limiter,
@@ -132,7 +132,7 @@ impl Setup {
         (duration / self.scale).as_secs_f64()
     }
 
-    /// The default policy to scale, with the limits that this setup starts with.
+    /// The default policy, with the limits that this setup starts with.
     pub(crate) fn policy(&self, scenario: &Scenario) -> Policy {
         let [min, max, step] = TIMEOUT.map(|seconds| self.duration(seconds));
         self.policy_with(scenario, self.limit([min, max, step]), self.limit(CONCURRENCY))
@@ -140,12 +140,11 @@ impl Setup {
 
     pub(crate) fn policy_with(&self, scenario: &Scenario, timeout: Limit<Duration>, concurrency: Limit<u32>) -> Policy {
         let rate = Trip::rate(Rate::percent(50.0).window(self.duration(10.0), 10));
-        // AIMD holds back no votes, so ten cuts in a row would open the breaker before it could show what it does.
+        // AIMD holds back no votes, so a streak of cuts would open the breaker before it could show what it does.
         let is_spared = self.limiter == Limiter::Aimd && !scenario.requirements.iter().any(Requirement::wants_opening);
-        let default_trip = if is_spared { rate } else { rate.or(Trip::consecutive(10)) };
+        let default_trip = if is_spared { rate } else { Trip::default() };
         Policy::builder()
             .trip(self.trip.clone().unwrap_or(default_trip))
-            .open_for(OpenFor::between(self.duration(1.0), self.duration(30.0)))
             .timeout(if scenario.has_timeout { timeout } else { self.duration(60.0).into() })
             .concurrency(if scenario.has_concurrency { concurrency } else { Limit::Off })
             .mode(self.mode)

@@ -41,14 +41,16 @@ impl Upstream {
 fn factor(spread: Spread, dice: &mut Rng) -> f64 {
     match spread {
         Spread::Narrow => 0.9 + 0.2 * dice.f64(),
-        Spread::LogNormal(sigma) => {
-            let normal = (2.0 * exponential(dice)).sqrt() * (TAU * dice.f64()).cos();
-            (sigma * normal - sigma * sigma / 2.0).exp()
-        }
+        Spread::LogNormal(sigma) => (sigma * normal(dice) - sigma * sigma / 2.0).exp(),
     }
 }
 
 /// Has a mean of 1.
 pub(crate) fn exponential(dice: &mut Rng) -> f64 {
     -(1.0 - dice.f64()).ln()
+}
+
+/// Has a mean of 0 and a standard deviation of 1.
+pub(crate) fn normal(dice: &mut Rng) -> f64 {
+    (2.0 * exponential(dice)).sqrt() * (TAU * dice.f64()).cos()
 }

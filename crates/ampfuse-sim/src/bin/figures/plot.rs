@@ -1,6 +1,7 @@
-//! One scenario as three charts: the limit, the latency and the calls served.
+//! Rows of charts with three lines each, and a scenario of the adaptive limits drawn as such a row.
 
 use std::error::Error;
+use std::ops::Range;
 use std::path::Path;
 
 use ampfuse_sim::{Call, Fate, Limiter, Record, Scenario, Setup};
@@ -12,17 +13,15 @@ const FONT: &str = "sans-serif";
 const LEAD_IN: f64 = 0.25;
 const SLICES: u32 = 25;
 /// The widest is drawn first, so that lines that coincide all show. The colours suit colour-blind readers.
-const LINES: [(&str, Limiter, RGBColor, u32); 3] = [
-    ("fixed at max", Limiter::Max, RGBColor(190, 190, 190), 7),
-    ("fixed at min", Limiter::Min, RGBColor(230, 159, 0), 4),
-    ("adaptive", Limiter::Adaptive, RGBColor(0, 90, 170), 2),
-];
+const STYLES: [(RGBColor, u32); 3] =
+    [(RGBColor(190, 190, 190), 7), (RGBColor(230, 159, 0), 4), (RGBColor(0, 90, 170), 2)];
 
 /// Runs of points, with gaps between them where there was nothing to measure.
-type Line = Vec<Vec<(f64, f64)>>;
+pub type Line = Vec<Vec<(f64, f64)>>;
 
 pub fn draw(scenario: &Scenario, until: f64, path: &Path) -> Result<(), Box<dyn Error>> {
-    let records = LINES.map(|(_, limiter, ..)| scenario.run(Setup { limiter, ..Setup::default() }));
+    let records = [Limiter::Max, Limiter::Min, Limiter::Adaptive]
+        .map(|limiter| scenario.run(Setup { limiter, ..Setup::default() }));
     let from = -until * LEAD_IN;
     let limit = |record: &Record| -> Line {
         let shown = record.limits_since(from).take_while(|limits| limits.at <= until);
@@ -43,12 +42,23 @@ pub fn draw(scenario: &Scenario, until: f64, path: &Path) -> Result<(), Box<dyn 
         ("p99 latency of admitted calls, ms", records.each_ref().map(latency)),
         ("Calls served a second", records.each_ref().map(served)),
     ];
+    let title = format!("{}: {}", scenario.name, scenario.story);
+    draw_charts(&title, ["fixed at max", "fixed at min", "adaptive"], from..until, charts, path)
+}
 
+/// Draws `charts` side by side over the same `seconds`. Each has a title, and a line for each of `names`.
+pub fn draw_charts<const N: usize>(
+    title: &str,
+    names: [&str; 3],
+    seconds: Range<f64>,
+    charts: [(&str, [Line; 3]); N],
+    path: &Path,
+) -> Result<(), Box<dyn Error>> {
     let page = SVGBackend::new(path, SIZE).into_drawing_area();
     page.fill(&WHITE)?;
     let (header, body) = page.split_vertically(36);
-    header.draw(&Text::new(format!("{}: {}", scenario.name, scenario.story), (12, 12), (FONT, 19, FontStyle::Bold)))?;
-    for ((name, _, colour, width), x) in LINES.into_iter().rev().zip((570..).step_by(128)) {
+    header.draw(&Text::new(title, (12, 12), (FONT, 19, FontStyle::Bold)))?;
+    for ((name, (colour, width)), x) in names.into_iter().zip(STYLES).rev().zip((570..).step_by(128)) {
         header.draw(&PathElement::new([(x, 18), (x + 24, 18)], colour.stroke_width(width)))?;
         header.draw(&Text::new(name, (x + 30, 13), (FONT, 16)))?;
     }
@@ -59,7 +69,7 @@ pub fn draw(scenario: &Scenario, until: f64, path: &Path) -> Result<(), Box<dyn 
             .margin(10)
             .x_label_area_size(38)
             .y_label_area_size(36)
-            .build_cartesian_2d(from..until, 0.0..highest * 1.08)?;
+            .build_cartesian_2d(seconds.clone(), 0.0..highest * 1.08)?;
         let whole = |value: &f64| format!("{value:.0}");
         chart
             .configure_mesh()
@@ -72,7 +82,7 @@ pub fn draw(scenario: &Scenario, until: f64, path: &Path) -> Result<(), Box<dyn 
             .label_style((FONT, 14))
             .x_desc("seconds since the change")
             .draw()?;
-        for (line, (.., colour, width)) in lines.into_iter().zip(LINES) {
+        for (line, (colour, width)) in lines.into_iter().zip(STYLES) {
             chart.draw_series(line.into_iter().map(|points| PathElement::new(points, colour.stroke_width(width))))?;
         }
     }
