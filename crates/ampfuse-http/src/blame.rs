@@ -1,31 +1,45 @@
-//! Which of reqwest's errors are the upstream's fault.
+//! Finding the causes of an error, and telling those that this machine's own limits caused, for which no upstream is to
+//! blame.
 
 use std::error::Error;
+use std::net::SocketAddr;
 use std::{io, iter};
 
-use ampfuse::{Outcome, Verdict};
-
-/// `ENFILE` and `EMFILE`, which have these numbers on every Unix.
-const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
-
-/// What an error in sending a request says of the upstream.
-pub(crate) fn judge(error: &reqwest::Error) -> Verdict {
-    if error.is_builder() || error.is_redirect() || chain(error).any(is_our_own) {
-        Outcome::Ignored.into()
-    } else if error.is_timeout() {
-        Outcome::Timeout.into()
-    } else {
-        Outcome::Failure.because(chain(error).last().unwrap_or(error).to_string())
+/// Whether this process or machine has run out of descriptors, buffers or memory.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    if let Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS) = error.raw_os_error() {
+        return true;
     }
+    error.kind() == io::ErrorKind::OutOfMemory
 }
 
-/// An error and its sources, outermost first.
-pub(crate) fn chain(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    iter::successors(Some::<&(dyn Error + 'static)>(error), |&error| error.source())
+/// Whether connecting to `peer` failed because no local port is free.
+///
+/// For an IPv6 peer the same error more often means that the machine has no IPv6 address, so it does not count.
+pub fn is_out_of_ports(error: &io::Error, peer: SocketAddr) -> bool {
+    error.kind() == io::ErrorKind::AddrNotAvailable && peer.is_ipv4()
 }
 
-fn is_our_own(error: &(dyn Error + 'static)) -> bool {
-    let is_broken_upload = error.downcast_ref().is_some_and(reqwest::Error::is_body);
-    let code = error.downcast_ref().and_then(io::Error::raw_os_error);
-    is_broken_upload || (cfg!(unix) && code.is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code)))
+/// An error and its causes, outermost first.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // `io::Error::source` skips the error that it wraps, and returns that error's source.
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+/// The first error of type `T` among `error` and its causes.
+pub fn cause<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    causes(error).find_map(<dyn Error>::downcast_ref)
+}
+
+/// Whether an HTTP client's error was caused by any of these limits.
+#[cfg(any(feature = "client", feature = "reqwest-0_13"))]
+pub(crate) fn is_local(error: &(dyn Error + 'static)) -> bool {
+    // hyper's connector tells the address that it dialled only in the `Debug` form of its error.
+    let peer = || format!("{error:?}").split(['(', ' ', ',']).find_map(|word| word.parse().ok());
+    let mut io_errors = causes(error).filter_map(<dyn Error>::downcast_ref);
+    io_errors.any(|error| is_exhaustion(error) || peer().is_some_and(|peer| is_out_of_ports(error, peer)))
 }

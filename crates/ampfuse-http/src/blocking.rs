@@ -14,7 +14,8 @@ use crate::{Envelope, Request};
 /// A [`Client`](crate::Client) whose calls block, from [`build_blocking`](crate::ClientBuilder::build_blocking).
 ///
 /// Its requests run on a thread of its own, which ends with the last clone. So it can be made, called and dropped
-/// anywhere, even inside a runtime, where it holds up that one thread. The fallback runs on the caller's thread.
+/// anywhere, even inside a runtime, where it holds up that one thread. A fallback runs on the caller's thread, unless
+/// it is async.
 ///
 /// ```
 /// let client = ampfuse_http::Client::builder("prices").build_blocking()?;
@@ -64,18 +65,22 @@ impl Client {
 
     /// Sends a request, and retries it where that is safe.
     pub fn send(&self, request: impl Into<Request>) -> Envelope {
-        let fault = |message| Envelope::failed(StatusCode::INTERNAL_SERVER_ERROR, message);
+        let internal_error = |message| Envelope::failed(StatusCode::INTERNAL_SERVER_ERROR, message);
         if thread::current().id() == self.worker.thread {
-            return fault("A blocking client cannot be called from its own breaker's listener");
+            return internal_error(
+                "A blocking client cannot be called from its own async fallback or its breaker's listener",
+            );
         }
         let (client, request, (reply, answer)) = (self.inner.clone(), request.into(), mpsc::channel());
         self.worker.runtime.spawn(async move {
-            let attempt = client.last_attempt(&request).await;
+            let attempt = client.begin(&request).await;
+            // The caller's clone must be the last, so that dropping it flushes the fleet before the program exits.
+            drop(client);
             _ = reply.send((request, attempt));
         });
         match answer.recv() {
-            Ok((request, attempt)) => self.inner.fall_back(&request, attempt),
-            Err(_) => fault("The request panicked on the blocking client's thread"),
+            Ok((request, attempt)) => self.inner.finish(&request, attempt),
+            Err(_) => internal_error("The request panicked on the blocking client's thread"),
         }
     }
 }

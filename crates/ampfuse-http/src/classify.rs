@@ -7,10 +7,14 @@ use std::time::Duration;
 use ampfuse::{Outcome, Verdict};
 use http::{HeaderMap, StatusCode};
 
+const UNKNOWN: u16 = 2;
+
 /// Judges an answer by its HTTP status. By default 500 to 599 are failures, 429 is ignored, and the rest succeed.
 ///
-/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. The verdict falls at the response's
-/// head, and the concurrency slot is held to the end of its body.
+/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. There and in the middleware, an
+/// answer with a good status still fails if its body breaks off or is an event stream that reports an error. A body
+/// that is still healthy after a minute (or the timeout, if longer; for a probe, 5 s) has succeeded, and so has one
+/// that its reader drops. The concurrency slot is held to the end of the body.
 ///
 /// ```
 /// use ampfuse::Outcome;
@@ -26,11 +30,12 @@ use http::{HeaderMap, StatusCode};
 pub struct HttpClassifier {
     failures: Vec<RangeInclusive<u16>>,
     ignored: Vec<RangeInclusive<u16>>,
+    pub(crate) is_head_only: bool,
 }
 
 impl Default for HttpClassifier {
     fn default() -> Self {
-        Self { failures: vec![500..=599], ignored: vec![429..=429] }
+        Self { failures: vec![500..=599], ignored: vec![429..=429], is_head_only: false }
     }
 }
 
@@ -45,16 +50,31 @@ impl HttpClassifier {
         Self { ignored: statuses.into_iter().collect(), ..self }
     }
 
+    /// Judges each answer by its status alone, whatever becomes of its body.
+    pub fn head_only(self) -> Self {
+        Self { is_head_only: true, ..self }
+    }
+
     /// What `status` says of the upstream.
     #[inline]
     pub fn judge(&self, status: StatusCode) -> Verdict {
-        let among = |ranges: &[RangeInclusive<u16>]| ranges.iter().any(|range| range.contains(&status.as_u16()));
-        if among(&self.failures) {
-            Outcome::Failure.because(format!("status {}", status.as_u16()))
-        } else if among(&self.ignored) {
-            Outcome::Ignored.into()
+        match self.outcome(status.as_u16()) {
+            Outcome::Failure => Outcome::Failure.because(format!("status {}", status.as_u16())),
+            outcome => outcome.into(),
+        }
+    }
+
+    /// [`judge`](Self::judge) without the cause, which has to be allocated.
+    #[doc(hidden)]
+    #[inline]
+    pub fn outcome(&self, status: u16) -> Outcome {
+        let is_among = |ranges: &[RangeInclusive<u16>]| ranges.iter().any(|range| range.contains(&status));
+        if is_among(&self.failures) {
+            Outcome::Failure
+        } else if is_among(&self.ignored) {
+            Outcome::Ignored
         } else {
-            Outcome::Success.into()
+            Outcome::Success
         }
     }
 }
@@ -64,9 +84,10 @@ impl HttpClassifier {
 /// By default the failures are `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` and `DATA_LOSS`. Any other
 /// code, such as `NOT_FOUND`, comes from an upstream that works.
 ///
-/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. A call votes at its status, in the
-/// headers or the trailers. A stream succeeds if it is still open at the timeout, or if its reader leaves after a
-/// message. A call that runs out of the caller's own `grpc-timeout` is a cancel.
+/// With the `tower` feature it is a classifier for `ampfuse::tower::BreakerLayer`. A call is judged by its status, in
+/// the headers or the trailers. A stream succeeds if it is still open after a minute (or the timeout, if longer; for a
+/// probe, 5 s), or if its reader leaves after a message. A call that runs out of the caller's own `grpc-timeout` is a
+/// cancel.
 ///
 /// ```
 /// use ampfuse::Outcome;
@@ -98,7 +119,7 @@ impl GrpcClassifier {
     #[doc(hidden)]
     pub fn code(fields: &HeaderMap) -> Option<u16> {
         let value = fields.get("grpc-status")?;
-        Some(value.to_str().ok().and_then(|text| text.parse().ok()).unwrap_or(2))
+        Some(value.to_str().ok().and_then(|text| text.parse().ok()).unwrap_or(UNKNOWN))
     }
 
     /// The time that a caller allows in its request's `grpc-timeout`, if that is well formed.

@@ -13,7 +13,6 @@
 //! | `reqwest-0_13` | `reqwest::BreakerMiddleware`, with a breaker for each host. |
 //! | `tracing` (default) | A `tracing` record for each of a breaker's events. |
 
-#[cfg(any(feature = "client", feature = "reqwest-0_13"))]
 mod blame;
 #[cfg(feature = "blocking")]
 pub mod blocking;
@@ -22,9 +21,17 @@ mod body;
 mod classify;
 #[cfg(feature = "client")]
 mod client;
+mod credential;
+mod headers;
+#[cfg(feature = "judge")]
+#[expect(missing_docs, reason = "it is exported only through `internal`")]
+mod judge;
+mod path_pattern;
 mod repeat;
 #[cfg(feature = "reqwest-0_13")]
 pub mod reqwest;
+#[cfg(any(feature = "client", feature = "reqwest-0_13"))]
+mod reqwest_error;
 #[cfg(feature = "tonic-0_14")]
 pub mod tonic;
 #[cfg(feature = "tower")]
@@ -34,5 +41,18 @@ pub use classify::{GrpcClassifier, HttpClassifier};
 #[cfg(feature = "client")]
 pub use client::{BuildError, Client, ClientBuilder, Envelope, Failure, Request, ResponseType};
 #[doc(no_inline)]
-pub use http::Method;
+pub use http::{Method, StatusCode};
 pub use repeat::{Repeatable, retry_after};
+
+/// What ampfuse's own crates share. It is outside the compatibility promise, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::blame::{cause, causes, is_exhaustion, is_out_of_ports};
+    pub use crate::credential::is_credential;
+    pub use crate::headers::is_grpc;
+    #[cfg(feature = "judge")]
+    pub use crate::judge::{BodyJudge, CallEnd, Judged, RequestKind, ResponseHead, Rules, stream_period};
+    pub use crate::path_pattern::path_pattern;
+    #[cfg(feature = "sidecar")]
+    pub use crate::repeat::graphql::operation_name;
+}

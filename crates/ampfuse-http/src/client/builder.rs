@@ -1,21 +1,18 @@
-//! The client's settings, and the policy that they become.
+//! Collects a client's settings, and puts it together.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ampfuse::{
-    Breaker, BreakerBuilder, Event, EventKind, HalfOpen, ManualClock, Policy, PolicyBuilder, PolicyError, Retry, State,
-    Trip,
-};
+use ampfuse::{Breaker, BreakerBuilder, Event, ManualClock, Policy, PolicyBuilder, PolicyError, Retry};
+use http::StatusCode;
 use serde::Serialize;
-use tokio::sync::Notify;
 
 use super::connections::Connections;
-use super::{Client, Fallback, Request, Shared, Transport, is_enforcing};
+use super::fallback::{Fallback, Function};
+use super::settings::{self, Settings};
+use super::{Client, Envelope, Request, Shared, Transport};
 use crate::Repeatable;
-
-const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 /// Builds a [`Client`]. Every setting has a default.
 ///
@@ -33,16 +30,11 @@ const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 #[must_use]
 pub struct ClientBuilder {
     breaker: BreakerBuilder,
-    timeout_interval: Duration,
-    max_failures: u32,
-    open_to_half_open_wait: Duration,
-    half_open_max_success: u32,
-    half_open_max_failures: u32,
+    settings: Settings,
     adjust: Box<dyn FnOnce(PolicyBuilder) -> PolicyBuilder + Send>,
     retry: Retry,
     repeatable: Repeatable,
-    fallback: Option<Fallback>,
-    fallback_on_error: bool,
+    fallback: Fallback,
     http: [reqwest::ClientBuilder; 2],
     #[cfg(feature = "redis")]
     pub(super) sharing: super::sharing::Sharing,
@@ -52,16 +44,11 @@ impl ClientBuilder {
     pub(super) fn new(name: Arc<str>) -> Self {
         Self {
             breaker: Breaker::builder(name),
-            timeout_interval: Duration::from_secs(10),
-            max_failures: 5,
-            open_to_half_open_wait: Duration::from_secs(30),
-            half_open_max_success: 5,
-            half_open_max_failures: 3,
+            settings: Settings::default(),
             adjust: Box::new(|policy| policy),
             retry: Retry::intervals([1, 2, 3, 5, 8].map(Duration::from_secs)),
             repeatable: Repeatable::default(),
-            fallback: None,
-            fallback_on_error: false,
+            fallback: Fallback::default(),
             http: Connections::builders(),
             #[cfg(feature = "redis")]
             sharing: Default::default(),
@@ -69,28 +56,33 @@ impl ClientBuilder {
     }
 
     /// The time that each attempt has, to the end of the body. Defaults to 10 s.
-    pub fn timeout_interval(self, timeout: Duration) -> Self {
-        Self { timeout_interval: timeout, ..self }
+    pub fn timeout_interval(mut self, timeout: Duration) -> Self {
+        self.settings.timeout_interval = Some(timeout);
+        self
     }
 
     /// The failed attempts within 60 s that open the breaker. Defaults to 5.
-    pub fn max_failures(self, failures: u32) -> Self {
-        Self { max_failures: failures, ..self }
+    pub fn max_failures(mut self, failures: u32) -> Self {
+        self.settings.max_failures = Some(failures);
+        self
     }
 
     /// How long the breaker stays open. Defaults to 30 s.
-    pub fn open_to_half_open_wait(self, wait: Duration) -> Self {
-        Self { open_to_half_open_wait: wait, ..self }
+    pub fn open_to_half_open_wait(mut self, wait: Duration) -> Self {
+        self.settings.open_to_half_open_wait = Some(wait);
+        self
     }
 
     /// The successes that close a half-open breaker, and so the calls that it admits at a time. Defaults to 5.
-    pub fn half_open_max_success(self, successes: u32) -> Self {
-        Self { half_open_max_success: successes, ..self }
+    pub fn half_open_max_success(mut self, successes: u32) -> Self {
+        self.settings.half_open_max_success = Some(successes);
+        self
     }
 
     /// The failures that reopen a half-open breaker. Defaults to 3.
-    pub fn half_open_max_failures(self, failures: u32) -> Self {
-        Self { half_open_max_failures: failures, ..self }
+    pub fn half_open_max_failures(mut self, failures: u32) -> Self {
+        self.settings.half_open_max_failures = Some(failures);
+        self
     }
 
     /// One retry after each of these waits, so none means a single attempt. Defaults to 1, 2, 3, 5 and 8 s.
@@ -111,16 +103,70 @@ impl ClientBuilder {
     }
 
     /// Gives the data for a request that the breaker refuses. It is never counted as the upstream's success.
-    pub fn fallback<T: Serialize>(self, fallback: impl Fn(&Request) -> T + Send + Sync + 'static) -> Self {
-        Self { fallback: Some(Box::new(move |request| serde_json::to_vec(&fallback(request)))), ..self }
+    pub fn fallback<T: Serialize>(mut self, fallback: impl Fn(&Request) -> T + Send + Sync + 'static) -> Self {
+        let function = move |request: &Request| Envelope::fallback(StatusCode::OK, &fallback(request));
+        self.fallback.function = Some(Function::Sync(Box::new(function)));
+        self
+    }
+
+    /// Replaces [`fallback`](Self::fallback) with one that is async and gives the whole envelope.
+    ///
+    /// It gets the request, and the error that the caller would have got. It may return that error, another client's
+    /// envelope, [`Envelope::fallback`], [`Envelope::failed`] or an `http::Response` turned into an envelope. The client's
+    /// timeout does not apply to it.
+    ///
+    /// ```
+    /// use ampfuse_http::{Client, Envelope, StatusCode};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), ampfuse_http::BuildError> {
+    /// let queue = async |_request, _error| Envelope::fallback(StatusCode::ACCEPTED, "queued");
+    /// let client = Client::builder("mail").fallback_with(queue).build()?;
+    ///
+    /// client.breaker().force_open("maintenance", None);
+    /// assert_eq!(client.get("http://localhost/send").await.http_status(), Some(StatusCode::ACCEPTED));
+    /// # Ok(()) }
+    /// ```
+    pub fn fallback_with<F>(mut self, fallback: impl Fn(Request, Envelope) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Envelope> + Send + 'static,
+    {
+        self.fallback.function =
+            Some(Function::Async(Box::new(move |request, error| Box::pin(fallback(request, error)))));
+        self
     }
 
     /// Also runs the fallback when the last attempt ends in a connection error or a timeout. Off by default.
-    pub fn fallback_on_error(self, enabled: bool) -> Self {
-        Self { fallback_on_error: enabled, ..self }
+    pub fn fallback_on_error(mut self, enabled: bool) -> Self {
+        self.fallback.on_error = enabled;
+        self
+    }
+
+    /// Also runs the fallback when the last attempt gets a status from 500. Off by default.
+    pub fn fallback_on_status(mut self, enabled: bool) -> Self {
+        self.fallback.on_status = enabled;
+        self
+    }
+
+    /// Starts from `policy`, such as one read from a file, in place of the Go client's defaults.
+    ///
+    /// The settings that you give, before or after this call, apply on top of it.
+    /// [`max_failures`](Self::max_failures) is added to its trip rules.
+    ///
+    /// ```
+    /// let loaded = ampfuse::Policy::default();
+    /// let client = ampfuse_http::Client::builder("search").base_policy(loaded.clone()).build()?;
+    /// assert_eq!(client.breaker().policy(), loaded);
+    /// # Ok::<(), ampfuse_http::BuildError>(())
+    /// ```
+    pub fn base_policy(mut self, policy: Policy) -> Self {
+        self.settings.base = Some(policy);
+        self
     }
 
     /// Changes the policy that the other settings make, for whatever they cannot say.
+    ///
+    /// It cannot undo a setting that you give: it may shorten [`timeout_interval`](Self::timeout_interval) but not
+    /// lengthen it, and its trip rules stand beside [`max_failures`](Self::max_failures).
     ///
     /// ```
     /// use std::time::Duration;
@@ -175,39 +221,21 @@ impl ClientBuilder {
     /// As for [`build`](Self::build), or its thread cannot be started.
     #[cfg(feature = "blocking")]
     pub fn build_blocking(self) -> Result<crate::blocking::Client, BuildError> {
-        crate::blocking::Client::start(self.build()?).map_err(|error| BuildError(Problem::Thread(error)))
+        crate::blocking::Client::start(self.build()?).map_err(|error| BuildError(BuildErrorKind::Thread(error)))
     }
 
-    fn assemble(self) -> Result<Shared, Problem> {
-        let probes = self.half_open_max_success;
-        let policy = Policy::builder()
-            .timeout(self.timeout_interval)
-            .trip(Trip::failures(self.max_failures, FAILURE_WINDOW))
-            .open_for(self.open_to_half_open_wait)
-            .half_open(HalfOpen::probes(probes).successes(probes).failures(self.half_open_max_failures));
-        let policy = (self.adjust)(policy).build().map_err(Problem::Settings)?;
-        let opened = Arc::new(Notify::new());
-        let breaker = self.breaker.policy(policy).on_event(announce_opening(opened.clone())).build();
+    fn assemble(self) -> Result<Shared, BuildErrorKind> {
+        let policy = self.settings.policy(self.adjust).map_err(BuildErrorKind::Settings)?;
+        let breaker = self.breaker.policy(policy).build();
         Ok(Shared {
-            retrier: self.retry.build().map_err(Problem::Settings)?,
-            transport: Transport::new(Connections::new(self.http).map_err(Problem::Transport)?),
+            retrier: self.retry.build().map_err(BuildErrorKind::Settings)?,
+            transport: Transport::new(Connections::new(self.http).map_err(BuildErrorKind::Transport)?),
             #[cfg(feature = "redis")]
-            _fleet: self.sharing.join()?.inspect(|fleet| fleet.share(&breaker)),
+            membership: self.sharing.join(&breaker)?,
             breaker,
-            opened,
             repeatable: self.repeatable,
             fallback: self.fallback,
-            fallback_on_error: self.fallback_on_error,
         })
-    }
-}
-
-fn announce_opening(opened: Arc<Notify>) -> impl Fn(&Breaker, &Event) {
-    move |breaker, event| {
-        let (EventKind::Transition { to, .. } | EventKind::Force { to, .. }) = event.kind else { return };
-        if to == State::Open && is_enforcing(breaker) {
-            opened.notify_waiters();
-        }
     }
 }
 
@@ -220,11 +248,11 @@ impl fmt::Debug for ClientBuilder {
 /// Why a [`Client`] could not be made.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct BuildError(Problem);
+pub struct BuildError(BuildErrorKind);
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Problem {
-    #[error("{}", by_setting(.0))]
+pub(super) enum BuildErrorKind {
+    #[error("{}", settings::describe(.0))]
     Settings(PolicyError),
     #[error("cannot set up the HTTP client")]
     Transport(#[source] reqwest::Error),
@@ -237,23 +265,4 @@ pub(super) enum Problem {
     #[cfg(feature = "redis")]
     #[error("plain_keys: needs the redis setting; a fleet of your own making has its own plain_keys")]
     PlainKeysAlone,
-}
-
-/// The problems, under the names of the settings that caused them.
-fn by_setting(error: &PolicyError) -> String {
-    let describe = |problem: &ampfuse::Problem| {
-        let setting = match &*problem.key {
-            "timeout" => "timeout_interval",
-            "trip.failures.count" => "max_failures",
-            "open_for" => "open_to_half_open_wait",
-            "half_open.probes" | "half_open.successes" => "half_open_max_success",
-            "half_open.failures" => "half_open_max_failures",
-            "retry.intervals" => "retry_intervals",
-            other => other,
-        };
-        format!("{setting}: {}", problem.message)
-    };
-    let mut problems: Vec<_> = error.problems().iter().map(describe).collect();
-    problems.dedup();
-    problems.join("; ")
 }

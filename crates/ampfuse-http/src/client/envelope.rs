@@ -50,7 +50,7 @@ pub struct Envelope {
 #[derive(Clone, Debug)]
 enum Kind {
     Success(StatusCode),
-    Fallback,
+    Fallback(StatusCode),
     Error(Failure),
 }
 
@@ -91,41 +91,50 @@ impl Envelope {
         Self { headers, body, ..bare }
     }
 
-    pub(crate) fn failed(code: StatusCode, message: impl Into<String>) -> Self {
+    /// A fallback's answer, with its own status and `data` as JSON. It is an error if `data` cannot be JSON.
+    pub fn fallback(status: StatusCode, data: &(impl Serialize + ?Sized)) -> Self {
+        match serde_json::to_vec(data) {
+            Ok(json) => Self { body: json.into(), ..Self::new(Kind::Fallback(status)) },
+            Err(error) => Self::failed(StatusCode::INTERNAL_SERVER_ERROR, format!("The fallback is not JSON: {error}")),
+        }
+    }
+
+    /// An error, for a fallback that has no answer to give.
+    pub fn failed(code: StatusCode, message: impl Into<String>) -> Self {
         Self::new(Kind::Error(Failure { code: code.as_u16(), message: message.into() }))
     }
 
     pub(super) fn refused(refusal: Refusal) -> Self {
         let message = match refusal.reason() {
+            Reason::Open | Reason::Ramp => "Circuit is open".to_owned(),
             Reason::Limit => format!("Too many calls in flight: {refusal}"),
-            _ => "Circuit is open".to_owned(),
+            _ => format!("The call was held back: {refusal}"),
         };
         Self { refusal: Some(refusal), ..Self::failed(StatusCode::SERVICE_UNAVAILABLE, message) }
     }
 
-    /// Puts the fallback's JSON in the place of this error.
-    pub(super) fn replaced_by(self, json: serde_json::Result<Vec<u8>>) -> Self {
-        let bare = match json {
-            Ok(json) => Self { body: json.into(), ..Self::new(Kind::Fallback) },
-            Err(error) => Self::failed(StatusCode::INTERNAL_SERVER_ERROR, format!("The fallback is not JSON: {error}")),
+    /// Puts the fallback's answer in the place of this error. Another upstream's success is still a fallback here.
+    pub(super) fn replaced_by(self, replacement: Self) -> Self {
+        let kind = match replacement.kind {
+            Kind::Success(status) => Kind::Fallback(status),
+            kind => kind,
         };
-        Self { refusal: self.refusal, ..bare }
+        Self { kind, refusal: self.refusal, ..replacement }
     }
 
     /// Which kind it is.
     pub fn response_type(&self) -> ResponseType {
         match self.kind {
             Kind::Success(_) => ResponseType::Success,
-            Kind::Fallback => ResponseType::Fallback,
+            Kind::Fallback(_) => ResponseType::Fallback,
             Kind::Error(_) => ResponseType::Error,
         }
     }
 
-    /// The upstream's status for a success, 200 for a fallback, and `None` for an error.
+    /// The upstream's status for a success, the fallback's own (by default 200), and `None` for an error.
     pub fn http_status(&self) -> Option<StatusCode> {
         match self.kind {
-            Kind::Success(status) => Some(status),
-            Kind::Fallback => Some(StatusCode::OK),
+            Kind::Success(status) | Kind::Fallback(status) => Some(status),
             Kind::Error(_) => None,
         }
     }
@@ -169,6 +178,14 @@ impl Envelope {
             Some(failure) => Err(serde::de::Error::custom(failure)),
             None => serde_json::from_str(&self.text()),
         }
+    }
+}
+
+/// A whole response, with its headers and any kind of body, as a fallback's answer.
+impl<B: Into<Bytes>> From<http::Response<B>> for Envelope {
+    fn from(response: http::Response<B>) -> Self {
+        let (head, body) = response.into_parts();
+        Self { kind: Kind::Fallback(head.status), headers: head.headers, body: body.into(), refusal: None }
     }
 }
 

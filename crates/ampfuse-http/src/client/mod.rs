@@ -3,30 +3,32 @@
 mod attempt;
 mod builder;
 mod connections;
+mod dial;
 mod envelope;
+mod fallback;
+mod hop;
 mod request;
+mod settings;
 #[cfg(feature = "redis")]
 mod sharing;
 
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 
-use ampfuse::{Breaker, Mode, Retrier, State};
+use ampfuse::{Breaker, Permit, Retrier, Retries};
 use http::StatusCode;
-use tokio::sync::Notify;
+use reqwest::Url;
 
 pub(crate) use self::attempt::Attempt;
-use self::attempt::{Ending, Transport};
+use self::attempt::{AttemptError, Transport};
 pub use self::builder::{BuildError, ClientBuilder};
 pub use self::envelope::{Envelope, Failure, ResponseType};
+use self::fallback::Fallback;
 pub use self::request::Request;
 use crate::{Repeatable, retry_after};
 
 /// A request with a longer body is not sent twice.
 const MAX_REPLAYED_BYTES: usize = 1 << 20;
-
-type Fallback = Box<dyn Fn(&Request) -> serde_json::Result<Vec<u8>> + Send + Sync>;
 
 /// An HTTP client for one upstream, with a breaker, retries and a fallback. Clones are cheap, and share all three.
 ///
@@ -52,15 +54,11 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     transport: Transport,
     breaker: Breaker,
-    /// Wakes the calls that are waiting to retry when the breaker opens.
-    opened: Arc<Notify>,
     retrier: Retrier,
     repeatable: Repeatable,
-    fallback: Option<Fallback>,
-    fallback_on_error: bool,
-    /// The breaker is shared for as long as this is kept.
+    fallback: Fallback,
     #[cfg(feature = "redis")]
-    _fleet: Option<ampfuse_redis::Fleet>,
+    membership: Option<sharing::Membership>,
 }
 
 impl Client {
@@ -86,57 +84,62 @@ impl Client {
     /// Outside a tokio runtime that has its I/O and its timer. The `blocking` feature's client needs none.
     pub async fn send(&self, request: impl Into<Request>) -> Envelope {
         let request = request.into();
-        self.fall_back(&request, self.last_attempt(&request).await)
+        self.finish(&request, self.begin(&request).await)
     }
 
-    pub(crate) async fn last_attempt(&self, request: &Request) -> Attempt {
-        let Shared { transport, breaker, opened, retrier, repeatable, .. } = &*self.0;
-        let url = match request.target() {
-            Ok(url) => url,
-            Err(flaw) => return Envelope::failed(StatusCode::BAD_REQUEST, flaw).into(),
-        };
-        // Made before anything is sent, so that no opening is missed.
-        let mut opened = pin!(opened.notified());
-        let mut permit = match breaker.acquire() {
-            Ok(permit) => permit,
-            Err(refusal) => return Envelope::refused(refusal).into(),
-        };
-        let mut retries = retrier.begin();
-        let is_safe =
-            repeatable.allows(request.method(), request.headers()) && request.body().len() <= MAX_REPLAYED_BYTES;
-        loop {
-            let attempt = transport.attempt(permit, request, &url, is_safe).await;
-            let may_repeat = match attempt.ending {
-                Ending::Final => false,
-                Ending::FailedStatus | Ending::Unanswered => is_safe,
-                Ending::Unsent => true,
-            };
-            if !may_repeat || (breaker.state() == State::Open && is_enforcing(breaker)) {
-                return attempt;
-            }
-            let Some(wait) = retries.next_wait(retry_after(attempt.envelope.headers())) else { return attempt };
-            if tokio::time::timeout(wait, &mut opened).await.is_ok() {
-                return attempt;
-            }
-            let Ok(next) = breaker.acquire() else { return attempt };
-            permit = next;
-        }
+    /// All of a call that needs a runtime. The blocking client runs this on its own thread.
+    pub(crate) async fn begin(&self, request: &Request) -> Attempt {
+        self.0.fallback.run_if_async(request, self.0.last_attempt(request).await).await
     }
 
-    pub(crate) fn fall_back(&self, request: &Request, Attempt { envelope, ending }: Attempt) -> Envelope {
-        let is_unanswered = matches!(ending, Ending::Unanswered | Ending::Unsent);
-        match &self.0.fallback {
-            Some(fallback) if envelope.refusal().is_some() || (is_unanswered && self.0.fallback_on_error) => {
-                envelope.replaced_by(fallback(request))
-            }
-            _ => envelope,
-        }
+    /// The rest of a call, which runs on the caller's thread.
+    pub(crate) fn finish(&self, request: &Request, attempt: Attempt) -> Envelope {
+        self.0.fallback.run_if_sync(request, attempt)
     }
 }
 
-/// A breaker that only observes must not change what is sent, retries included.
-fn is_enforcing(breaker: &Breaker) -> bool {
-    breaker.policy().mode() == Mode::Enforce
+impl Shared {
+    async fn last_attempt(&self, request: &Request) -> Attempt {
+        let url = match request.target() {
+            Ok(url) => url,
+            Err(reason) => return Envelope::failed(StatusCode::BAD_REQUEST, reason).into(),
+        };
+        #[cfg(feature = "redis")]
+        if let Some(membership) = &self.membership {
+            membership.wait_for_first_sync().await;
+        }
+        let attempt = match self.breaker.acquire() {
+            Ok(permit) => self.attempt_with_retries(permit, request, &url).await,
+            Err(refusal) => return Envelope::refused(refusal).into(),
+        };
+        #[cfg(feature = "redis")]
+        if let Some(membership) = &self.membership
+            && attempt.error.is_some()
+            && self.breaker.state() == ampfuse::State::Open
+        {
+            membership.publish_trip().await;
+        }
+        attempt
+    }
+
+    async fn attempt_with_retries<'a>(&'a self, mut permit: Permit<'a>, request: &Request, url: &Url) -> Attempt {
+        let mut retries = self.retrier.begin();
+        let is_safe =
+            self.repeatable.allows(request.method(), request.headers()) && request.body().len() <= MAX_REPLAYED_BYTES;
+        loop {
+            let attempt = self.transport.attempt(permit, request, url, is_safe).await;
+            if !attempt.error.is_some_and(|error| is_safe || error == AttemptError::Unsent) {
+                return attempt;
+            }
+            let requested = retry_after(attempt.envelope.headers());
+            let Some(wait) = retries.next_wait_unless_open(&self.breaker, requested) else { return attempt };
+            if !Retries::pause(&self.breaker, tokio::time::sleep(wait)).await {
+                return attempt;
+            }
+            let Ok(next) = self.breaker.acquire() else { return attempt };
+            permit = next;
+        }
+    }
 }
 
 impl fmt::Debug for Client {

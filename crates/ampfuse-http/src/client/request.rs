@@ -28,14 +28,14 @@ pub struct Request {
     url: String,
     headers: HeaderMap,
     body: Bytes,
-    /// The first thing that was wrong with it.
-    flaw: Option<String>,
+    /// Why it cannot be sent: the first thing that was wrong with it.
+    invalid: Option<String>,
 }
 
 impl Request {
     /// A request with no headers or body.
     pub fn new(method: Method, url: impl Into<String>) -> Self {
-        Self { method, url: url.into(), headers: HeaderMap::new(), body: Bytes::new(), flaw: None }
+        Self { method, url: url.into(), headers: HeaderMap::new(), body: Bytes::new(), invalid: None }
     }
 
     /// A `GET` request.
@@ -56,7 +56,7 @@ impl Request {
             (Err(_), _) => Some("its name has a character that is not allowed"),
             (_, Err(_)) => Some("its value has a character that is not allowed"),
         };
-        self.flaw = self.flaw.or(problem.map(|problem| format!("Invalid header {name:?}: {problem}")));
+        self.invalid = self.invalid.or(problem.map(|problem| format!("Invalid header {name:?}: {problem}")));
         self
     }
 
@@ -70,7 +70,7 @@ impl Request {
         match serde_json::to_vec(value) {
             Ok(json) if self.headers.contains_key(CONTENT_TYPE) => self.with_body(json),
             Ok(json) => self.with_header(CONTENT_TYPE, "application/json").with_body(json),
-            Err(error) => Self { flaw: self.flaw.or(Some(format!("Invalid JSON body: {error}"))), ..self },
+            Err(error) => Self { invalid: self.invalid.or(Some(format!("Invalid JSON body: {error}"))), ..self },
         }
     }
 
@@ -96,8 +96,8 @@ impl Request {
 
     /// Where it goes, or why it cannot be sent. The reason leaves the URL out, since that may hold a secret.
     pub(super) fn target(&self) -> Result<Url, String> {
-        if let Some(flaw) = &self.flaw {
-            return Err(flaw.clone());
+        if let Some(reason) = &self.invalid {
+            return Err(reason.clone());
         }
         let url = Url::parse(&self.url).map_err(|error| format!("Invalid URL: {error}"))?;
         if !matches!(url.scheme(), "http" | "https") {

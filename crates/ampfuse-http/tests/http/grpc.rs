@@ -23,9 +23,6 @@ use crate::{AGE, MOMENT, calls, dead_url};
 
 type Client = HealthClient<MapErr<Guarded<Channel, GrpcClassifier>, fn(Error<transport::Error>) -> Status>>;
 
-/// Longer than a busy machine takes to connect and send a head.
-const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// Answers as the request's `script` header says, in words such as `message trailers=13`.
 async fn scripted(request: http::Request<tonic::body::Body>) -> Result<Response<tonic::body::Body>, Infallible> {
     let mut head = Response::builder().header("content-type", "application/grpc");
@@ -115,14 +112,12 @@ async fn our_timeout_counts_and_the_callers_own_deadline_does_not() {
 }
 
 #[tokio::test]
-async fn a_stream_that_outlives_the_timeout_succeeds_and_goes_on() {
-    let (mut client, breaker) = connect(serve(), Policy::builder().timeout(SHORT_TIMEOUT));
+async fn a_stream_that_outlives_the_minute_succeeds_and_goes_on() {
+    let (mut client, breaker) = connect(serve(), Policy::builder());
     let mut stream = client.watch(asking("message pause")).await.unwrap().into_inner();
     stream.message().await.unwrap();
-    tokio::select! {
-        ended = stream.message() => panic!("{ended:?}"),
-        () = crate::until(|| calls(&breaker) != [0; 4]) => {}
-    }
+    tokio::time::pause();
+    tokio::time::timeout(Duration::from_secs(61), stream.message()).await.unwrap_err();
     assert_eq!((calls(&breaker), breaker.snapshot().in_flight), ([1, 0, 0, 0], 1));
 }
 

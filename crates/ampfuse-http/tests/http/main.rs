@@ -1,14 +1,19 @@
 //! The client and the adapters, against real sockets.
 
+mod blame;
 mod blocking;
+mod bodies;
 mod envelope;
+mod fallback;
 mod grpc;
 mod headers;
 mod middleware;
 mod pool;
 mod recovery;
+mod redirects;
 mod retries;
 mod settings;
+mod sharing;
 mod tower_http;
 
 use std::time::Duration;

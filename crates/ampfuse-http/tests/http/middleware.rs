@@ -4,7 +4,7 @@ use std::io;
 
 use ampfuse::{Breaker, Policy, PolicyBuilder, Reason, Refusal, State, Trip};
 use ampfuse_http::HttpClassifier;
-use ampfuse_http::reqwest::BreakerMiddleware;
+use ampfuse_http::reqwest::{BreakerMiddleware, is_timeout};
 use ampfuse_testkit::{Origin, Reply, Server};
 use bytes::Bytes;
 use http_body::Frame;
@@ -17,11 +17,11 @@ fn fragile(policy: PolicyBuilder) -> BreakerMiddleware {
     BreakerMiddleware::new(policy.trip(Trip::consecutive(1)).open_for(AGE).build().expect("a valid policy"))
 }
 
-fn client(breakers: &BreakerMiddleware) -> ClientWithMiddleware {
+pub fn client(breakers: &BreakerMiddleware) -> ClientWithMiddleware {
     ClientBuilder::new(reqwest::Client::new()).with(breakers.clone()).build()
 }
 
-fn breaker(breakers: &BreakerMiddleware, url: &str) -> Breaker {
+pub fn breaker(breakers: &BreakerMiddleware, url: &str) -> Breaker {
     breakers.breaker(&url.parse().expect("a valid URL")).expect("room for a breaker")
 }
 
@@ -52,7 +52,7 @@ async fn a_response_keeps_its_url_length_and_peer() {
 async fn a_connection_error_is_a_failure_and_stays_reqwests_own() {
     let (breakers, url) = (fragile(Policy::builder()), dead_url());
     let error = client(&breakers).get(&url).send().await.unwrap_err();
-    assert!(error.is_connect() && Refusal::find(&error).is_none());
+    assert!(error.is_connect() && !is_timeout(&error) && Refusal::find(&error).is_none());
     let why = breaker(&breakers, &url).snapshot().last_trip.unwrap().to_string();
     assert!(why.contains("Connection refused"), "{why}");
 }
@@ -61,12 +61,15 @@ async fn a_connection_error_is_a_failure_and_stays_reqwests_own() {
 async fn a_hang_is_cut_at_the_timeout_and_the_clients_own_timeout_counts_too() {
     let origin = Origin::start(Reply::hang());
     let breakers = fragile(Policy::builder().timeout(MOMENT));
-    let Err(Error::Middleware(error)) = client(&breakers).get(origin.url()).send().await else { panic!("not cut") };
+    let error = client(&breakers).get(origin.url()).send().await.unwrap_err();
+    assert!(is_timeout(&error));
+    let Error::Middleware(error) = error else { panic!("not cut") };
     assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::TimedOut);
     assert_eq!(calls(&breaker(&breakers, &origin.url())), [0, 0, 1, 0]);
 
     let breakers = fragile(Policy::builder());
-    assert!(client(&breakers).get(origin.url()).timeout(MOMENT).send().await.unwrap_err().is_timeout());
+    let error = client(&breakers).get(origin.url()).timeout(MOMENT).send().await.unwrap_err();
+    assert!(error.is_timeout() && is_timeout(&error));
     assert_eq!(calls(&breaker(&breakers, &origin.url())), [0, 0, 1, 0]);
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ampfuse::{Adaptive, HalfOpen, Policy, Trip};
-use ampfuse_http::{Client, ResponseType};
+use ampfuse::{Adaptive, HalfOpen, Limit, ManualClock, Policy, Reason, Trip};
+use ampfuse_http::{Client, ClientBuilder, ResponseType};
 use ampfuse_testkit::{Origin, PATIENCE, Reply, free_port};
 
 use crate::{MOMENT, failure, single_shot};
@@ -16,6 +16,41 @@ fn the_defaults_become_this_policy() {
         .open_for(Duration::from_secs(30))
         .half_open(HalfOpen::probes(5).successes(5).failures(3));
     assert_eq!(Client::builder("u").build().unwrap().breaker().policy(), expected.build().unwrap());
+}
+
+#[test]
+fn a_loaded_policy_is_taken_whole_and_the_settings_given_apply_on_top() {
+    let second = Duration::from_secs(1);
+    let loaded = Policy::builder().timeout(second).trip(Trip::consecutive(7)).open_for(second).concurrency(9);
+    let loaded = loaded.half_open(HalfOpen::probes(2).deadline(PATIENCE));
+    let policy =
+        |client: ClientBuilder| client.base_policy(loaded.clone().build().unwrap()).build().unwrap().breaker().policy();
+    assert_eq!(policy(Client::builder("u")), loaded.clone().build().unwrap());
+
+    let given = Client::builder("u").timeout_interval(5 * second).max_failures(3).half_open_max_failures(2);
+    let expected = loaded.clone().timeout(5 * second).half_open(HalfOpen::probes(2).failures(2).deadline(PATIENCE));
+    assert_eq!(policy(given), expected.trip(Trip::consecutive(7).or(Trip::failures(3, 60 * second))).build().unwrap());
+}
+
+#[test]
+fn a_change_to_the_policy_discards_no_setting_that_was_given() {
+    let second = Duration::from_secs(1);
+    let cases: [(Limit<Duration>, Limit<Duration>); 4] = [
+        (Limit::Off, (2 * second).into()),
+        ((60 * second).into(), (2 * second).into()),
+        (second.into(), second.into()),
+        (
+            Adaptive::between(second, 9 * second).step(MOMENT).into(),
+            Adaptive::between(second, 2 * second).step(MOMENT).into(),
+        ),
+    ];
+    for (timeout, expected) in cases {
+        let client = Client::builder("u").timeout_interval(2 * second).max_failures(3).open_to_half_open_wait(second);
+        let client = client.policy(move |_| Policy::builder().timeout(timeout).trip(Trip::consecutive(7)));
+        let trip = Trip::consecutive(7).or(Trip::failures(3, 60 * second));
+        let expected = Policy::builder().timeout(expected).trip(trip).open_for(second);
+        assert_eq!(client.build().unwrap().breaker().policy(), expected.build().unwrap());
+    }
 }
 
 #[test]
@@ -72,4 +107,19 @@ async fn a_call_over_the_concurrency_limit_is_refused_and_the_limit_is_named() {
     let (first, second) = futures_util::future::join(client.get(origin.url()), client.get(origin.url())).await;
     assert_eq!(first.response_type(), ResponseType::Success);
     assert_eq!(failure(&second), (503, r#"Too many calls in flight: breaker "u" is at its concurrency limit of 1"#));
+}
+
+#[tokio::test]
+async fn a_throttled_call_is_not_told_that_the_circuit_is_open() {
+    let (origin, clock) = (Origin::start(Reply::ok()), ManualClock::new());
+    let client = Client::builder("u").base_policy(Policy::default()).clock(&clock).build().unwrap();
+    let is_throttled = (0..10_000).any(|call| {
+        clock.advance(Duration::from_millis(10));
+        let result = client.breaker().call(|| if call % 2 == 0 { Ok(()) } else { Err("overloaded") });
+        result.is_err_and(|error| error.refusal().is_some())
+    });
+    let envelope = client.get(origin.url()).await;
+    let refusal = envelope.refusal().unwrap();
+    assert_eq!((is_throttled, refusal.reason(), origin.hits()), (true, Reason::Throttle, 0));
+    assert_eq!(failure(&envelope), (503, &*format!("The call was held back: {refusal}")));
 }

@@ -34,13 +34,13 @@ async fn statuses_vote_and_the_application_answers_a_refusal() {
 }
 
 #[tokio::test]
-async fn the_verdict_falls_at_the_head_and_the_slot_is_held_to_the_end_of_the_body() {
+async fn the_outcome_is_recorded_and_the_slot_freed_at_the_end_of_the_body() {
     let breaker = Breaker::new("u", Policy::default());
     let service = ServiceBuilder::new()
         .layer(BreakerLayer::new(breaker.clone()).classifier(HttpClassifier::default()))
         .service_fn(async |_| Ok::<_, Infallible>(Response::new("text".to_owned())));
     let mut body = service.oneshot(Request::new(())).await.unwrap().into_body();
-    assert_eq!((calls(&breaker), breaker.snapshot().in_flight), ([1, 0, 0, 0], 1));
+    assert_eq!((calls(&breaker), breaker.snapshot().in_flight), ([0; 4], 1));
     assert_eq!((&mut body).collect().await.unwrap().to_bytes(), "text");
-    assert_eq!(breaker.snapshot().in_flight, 0);
+    assert_eq!((calls(&breaker), breaker.snapshot().in_flight), ([1, 0, 0, 0], 0));
 }
