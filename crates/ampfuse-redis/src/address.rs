@@ -27,6 +27,7 @@ pub struct Redis {
     pub(crate) kind: Kind,
     pub(crate) servers: Vec<Server>,
     pub(crate) roots: Option<RootCertStore>,
+    pub(crate) sentinel_login: Option<Login>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,10 @@ pub(crate) enum Kind {
     Sentinel { master: String },
     Cluster,
 }
+
+/// A user and password, which `Debug` does not show.
+#[derive(Clone)]
+pub(crate) struct Login(pub RedisConnectionInfo);
 
 #[derive(Clone)]
 pub(crate) struct Server {
@@ -67,6 +72,18 @@ impl Redis {
         Self::new(Kind::Sentinel { master }, "redis.sentinel", urls)
     }
 
+    /// Logs in to the Sentinels with a password of their own. The URLs' user and password then serve only the master.
+    ///
+    /// It has no effect without [`sentinel`](Self::sentinel).
+    #[must_use]
+    pub fn sentinel_login(self, user: Option<&str>, password: &str) -> Self {
+        let mut login = RedisConnectionInfo::default().set_password(password);
+        if let Some(user) = user {
+            login = login.set_username(user);
+        }
+        Self { sentinel_login: Some(Login(login)), ..self }
+    }
+
     /// The Cluster that these servers belong to. A fleet lives in one slot.
     ///
     /// # Errors
@@ -95,7 +112,7 @@ impl Redis {
         let parse = |url: &str| Server::parse(url).map_err(|message| Error::setting(key, message));
         let servers = urls.into_iter().map(|url| parse(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
         Error::unless(!servers.is_empty(), key, "must list at least one URL")?;
-        Ok(Self { kind, servers, roots: None })
+        Ok(Self { kind, servers, roots: None, sentinel_login: None })
     }
 }
 
@@ -124,5 +141,11 @@ impl fmt::Display for Server {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
     }
 }

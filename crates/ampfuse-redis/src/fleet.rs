@@ -3,16 +3,15 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ampfuse::Breaker;
-use ampfuse::hooks::Tether;
+use ampfuse::hooks::FleetHandle;
 
 use crate::address::Kind;
+use crate::handle::WorkerHandle;
 use crate::protocol::{Mailbox, Settings};
-use crate::worker::{self, Running};
-use crate::{Error, Redis};
+use crate::{Error, Redis, worker};
 
 /// What opens a breaker for the whole fleet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,13 +30,12 @@ pub enum Decide {
 
 /// This process's membership of a fleet. Clones are cheap, and are the same member.
 ///
-/// When the last clone is dropped, its thread sends what is still unsent and ends, and its breakers go on alone. The
-/// drop does not wait for that.
+/// When the last clone is dropped, its breakers go on alone. If a trip or an order has not reached Redis yet, the drop
+/// blocks until it has, for at most 500 ms. [`std::process::exit`] runs no drop, so [`flush`](Self::flush) before it.
 #[derive(Clone)]
 #[must_use = "breakers are shared only while the fleet is kept"]
 pub struct Fleet {
-    mailbox: Arc<Mailbox>,
-    running: Arc<Running>,
+    worker: Arc<WorkerHandle>,
 }
 
 impl Fleet {
@@ -53,34 +51,70 @@ impl Fleet {
     /// fleet does not keep it alive: it is let go when its last clone is dropped. A breaker is in one fleet at a time,
     /// so sharing it again replaces the earlier sharing. Its listeners may run on the fleet's thread.
     pub fn share(&self, breaker: &Breaker) {
-        self.mailbox.share(breaker, true);
+        self.worker.mailbox.share(breaker, false);
     }
 
     /// Like [`share`](Self::share), but the breaker gets no [plain key](FleetBuilder::plain_keys).
     ///
-    /// Use it where callers choose the name, which could then be that of any key in Redis.
+    /// Use it where callers choose the name, which could then be that of any key in Redis. Since callers can invent
+    /// names without end, at most 400 such breakers a second join the fleet. The rest wait, unless they trip.
     pub fn share_without_plain_key(&self, breaker: &Breaker) {
-        self.mailbox.share(breaker, false);
+        self.worker.mailbox.share(breaker, true);
     }
 
     /// Stops sharing `breaker`, which keeps its state and goes on alone.
     pub fn unshare(&self, breaker: &Breaker) {
-        Tether::untie(breaker, self.mailbox.settings.id);
+        FleetHandle::leave(breaker, self.worker.mailbox.settings.id);
+    }
+
+    /// Blocks until every breaker shared so far has the fleet's state, for at most `limit`. Returns whether they have.
+    ///
+    /// A short-lived program calls it once, before its first call, which would otherwise pass an open breaker. While
+    /// Redis is known to be away, it returns `false` at once.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use ampfuse_redis::{Fleet, Redis};
+    /// # let fleet = Fleet::builder("shop", Redis::single("redis://127.0.0.1:1")?).start()?;
+    /// let breaker = ampfuse::Breaker::new("payments", Default::default());
+    /// fleet.share(&breaker);
+    /// if !fleet.wait_for_sync(Duration::from_millis(250)) {
+    ///     eprintln!("Redis did not answer, so the breaker starts closed.");
+    /// }
+    /// # Ok::<(), ampfuse_redis::Error>(())
+    /// ```
+    pub fn wait_for_sync(&self, limit: Duration) -> bool {
+        self.worker.next_sync().blocking(limit)
+    }
+
+    /// Like [`wait_for_sync`](Self::wait_for_sync), on any async runtime.
+    pub async fn wait_for_sync_async(&self, limit: Duration) -> bool {
+        self.worker.next_sync().asynchronous(limit).await
+    }
+
+    /// Syncs now, and blocks until Redis has every trip, order and count, for at most `limit`. Returns whether it has.
+    pub fn flush(&self, limit: Duration) -> bool {
+        self.worker.flush().blocking(limit)
+    }
+
+    /// Like [`flush`](Self::flush), on any async runtime.
+    pub async fn flush_async(&self, limit: Duration) -> bool {
+        self.worker.flush().asynchronous(limit).await
     }
 
     /// Whether the latest sync with Redis succeeded.
     pub fn is_connected(&self) -> bool {
-        self.running.is_connected.load(Relaxed)
+        self.worker.progress.borrow().is_connected
     }
 
     /// The fleet's name.
     pub fn name(&self) -> &str {
-        &self.mailbox.settings.fleet
+        &self.worker.mailbox.settings.fleet
     }
 
     /// The name by which other nodes know this one.
     pub fn node(&self) -> &str {
-        &self.mailbox.settings.node
+        &self.worker.mailbox.settings.node
     }
 }
 
@@ -166,7 +200,7 @@ impl FleetBuilder {
         // Unlike `fastrand`'s, these seeds come from the system, so replicas that start together cannot share one.
         let id = RandomState::new().hash_one(&node);
         let mailbox = Mailbox::new(Settings { id, fleet: name, node, decide, sync, plain_keys });
-        let running = worker::spawn(redis, mailbox.clone()).map_err(Error::Thread)?;
-        Ok(Fleet { mailbox, running: running.into() })
+        let worker = worker::spawn(redis, mailbox).map_err(Error::Thread)?;
+        Ok(Fleet { worker: worker.into() })
     }
 }

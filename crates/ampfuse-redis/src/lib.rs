@@ -21,9 +21,10 @@
 //! and logs through `tracing`.
 
 mod address;
+mod client;
 mod error;
 mod fleet;
-mod link;
+mod handle;
 mod protocol;
 mod script;
 mod worker;

@@ -2,11 +2,11 @@
 
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use ampfuse::Breaker;
-use ampfuse::hooks::{Seat, Tether};
+use ampfuse::hooks::{FleetHandle, Membership};
 use tokio::sync::Notify;
 
 use super::member::Member;
@@ -43,43 +43,73 @@ impl Settings {
 pub(crate) struct Mailbox {
     pub settings: Settings,
     /// Notified when there is mail, or any other reason to sync now.
-    pub alarm: Notify,
+    pub wake: Notify,
+    /// Notified for a sync that is wanted even if the latest one failed.
+    pub flush: Notify,
     shared: AtomicU64,
     mail: Mutex<Mail>,
 }
 
-/// Members go by the order in which they were shared.
+/// What has been posted since the node last looked. A member is identified by its serial number in the order of
+/// sharing.
 #[derive(Debug, Default)]
 pub(super) struct Mail {
     pub joined: Vec<(u64, Member)>,
-    pub rung: Vec<u64>,
+    /// Members with news. The clone keeps a breaker alive until its news has been sent.
+    pub woken: Vec<(u64, Breaker)>,
+    pub wants_flush: bool,
+    /// How many times anything has been posted since the fleet started.
+    pub posts: u64,
 }
 
 impl Mailbox {
     pub fn new(settings: Settings) -> Arc<Self> {
-        Arc::new(Self { settings, alarm: Notify::new(), shared: AtomicU64::new(0), mail: Mutex::default() })
+        let (wake, flush) = (Notify::new(), Notify::new());
+        Arc::new(Self { settings, wake, flush, shared: AtomicU64::new(0), mail: Mutex::default() })
     }
 
-    pub fn share(self: &Arc<Self>, breaker: &Breaker, may_have_plain_key: bool) {
+    pub fn share(self: &Arc<Self>, breaker: &Breaker, is_transient: bool) {
         let (settings, number, mailbox) = (&self.settings, self.shared.fetch_add(1, Relaxed), Arc::downgrade(self));
-        let bell = Box::new(move || {
+        let waker = Box::new(move |breaker: &Breaker| {
             if let Some(mailbox) = Weak::upgrade(&mailbox) {
-                mailbox.post(|mail| mail.rung.push(number));
+                mailbox.post(|mail| mail.woken.push((number, breaker.clone())));
             }
         });
-        let seat = Seat { fleet: settings.id, node: settings.node.clone(), lease_term: settings.lease_term(), bell };
+        let membership =
+            Membership { fleet: settings.id, node: settings.node.clone(), lease_term: settings.lease_term(), waker };
         let (name, id) = (breaker.name(), format!("{}.{number}", settings.node_id()));
-        let has_plain_key = settings.plain_keys && may_have_plain_key && !name.starts_with(script::NAMESPACE);
-        let member = Member::new(name.to_owned(), id, Tether::tie(breaker, seat), has_plain_key);
+        let has_plain_key = settings.plain_keys && !is_transient && !name.starts_with(script::NAMESPACE);
+        let member =
+            Member::new(name.to_owned(), id, FleetHandle::join(breaker, membership), is_transient, has_plain_key);
         self.post(|mail| mail.joined.push((number, member)));
     }
 
-    pub(super) fn collect(&self) -> Mail {
-        mem::take(&mut self.mail.lock().unwrap_or_else(PoisonError::into_inner))
+    /// Returns the count of posts, this one included.
+    pub fn request_flush(&self) -> u64 {
+        let posts = self.post(|mail| mail.wants_flush = true);
+        self.flush.notify_one();
+        posts
     }
 
-    fn post(&self, write: impl FnOnce(&mut Mail)) {
-        write(&mut self.mail.lock().unwrap_or_else(PoisonError::into_inner));
-        self.alarm.notify_one();
+    pub fn posts(&self) -> u64 {
+        self.lock().posts
+    }
+
+    pub(super) fn collect(&self) -> Mail {
+        let mut mail = self.lock();
+        let posts = mail.posts;
+        mem::replace(&mut mail, Mail { posts, ..Mail::default() })
+    }
+
+    fn post(&self, write: impl FnOnce(&mut Mail)) -> u64 {
+        let mut mail = self.lock();
+        write(&mut mail);
+        mail.posts += 1;
+        self.wake.notify_one();
+        mail.posts
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Mail> {
+        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 /// A header, answers and notices, each in JSON.
-pub(crate) type Raw = (Vec<u8>, Vec<Vec<u8>>, Vec<Vec<u8>>);
+pub(crate) type RawReply = (Vec<u8>, Vec<Vec<u8>>, Vec<Vec<u8>>);
 
 #[derive(Debug)]
 pub(crate) struct Reply {
@@ -18,7 +18,7 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub fn parse((header, answers, notices): &Raw) -> serde_json::Result<Self> {
+    pub fn parse((header, answers, notices): &RawReply) -> serde_json::Result<Self> {
         fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
             serde_json::from_str(&String::from_utf8_lossy(json))
         }
@@ -46,14 +46,18 @@ pub(super) struct View {
     /// The nodes' policies differ.
     pub mixed: bool,
     /// The counts were not summed this time.
-    pub put_off: bool,
+    pub deferred: bool,
     pub opening: Option<Opening>,
     pub generation: u64,
-    changed_by: String,
-    reset: bool,
+    pub changed_by: String,
+    pub reset: bool,
+    pub order: Option<Order>,
+    /// What the fleet last wrote to the plain key, unless that was `CLOSED`.
+    pub plain: Option<String>,
+    /// The plain key holds something other than a breaker's state.
+    pub plain_taken: bool,
     outside: bool,
     lease: Option<Lease>,
-    order: Option<Order>,
     sums: Option<Sums>,
 }
 
@@ -82,15 +86,15 @@ struct Lease {
     patience: u64,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Order {
-    id: u64,
-    by: String,
-    node: String,
-    force: Option<String>,
-    reason: String,
-    lasting: Option<u64>,
+pub(super) struct Order {
+    pub id: u64,
+    pub by: String,
+    pub node: String,
+    pub force: Option<String>,
+    pub reason: String,
+    pub lasting: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -108,7 +112,7 @@ impl View {
             generation: self.generation,
             is_ours: self.changed_by == member,
             was_reset: self.reset,
-            active_nodes: narrow(self.active),
+            active_nodes: saturating_u32(self.active),
             opening: self.opening.as_ref().map(|opening| opening.for_engine(policy, self.lease)),
             order: self.order.as_ref().map(|order| order.for_engine(member)),
             sums: self.sums.map(|Sums { failures, rate, slow }| hooks::Counts { failures, rate, slow }),
@@ -119,12 +123,11 @@ impl View {
 
 impl Opening {
     fn for_engine(&self, policy: Option<Arc<Policy>>, lease: Option<Lease>) -> hooks::Opening {
-        let rules = [Rule::Consecutive, Rule::Failures, Rule::Rate, Rule::Slow];
         hooks::Opening {
             node: self.node.as_str().into(),
             policy,
             evidence: hooks::Evidence {
-                rule: rules.into_iter().find(|rule| rule.as_str() == self.rule),
+                rule: Rule::ALL.iter().copied().find(|rule| rule.as_str() == self.rule),
                 bad_calls: self.bad,
                 calls: self.calls,
                 // It goes into logs unquoted.
@@ -133,9 +136,9 @@ impl Opening {
             wait: Duration::from_millis(self.wait),
             level: Duration::from_millis(self.level),
             tally: hooks::Tally {
-                successes: narrow(self.successes),
-                failures: narrow(self.failures),
-                granted: narrow(self.granted),
+                successes: saturating_u32(self.successes),
+                failures: saturating_u32(self.failures),
+                granted: saturating_u32(self.granted),
                 resumes_in: Duration::from_millis(self.resumes_in),
             },
             lease: lease.map(|Lease { id, vouched, contested, patience }| hooks::Lease {
@@ -159,6 +162,6 @@ impl Order {
     }
 }
 
-fn narrow(count: u64) -> u32 {
+fn saturating_u32(count: u64) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }

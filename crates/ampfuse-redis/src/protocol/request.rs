@@ -3,7 +3,7 @@
 use std::ops::Not;
 use std::time::Duration;
 
-use ampfuse::hooks::{self, MotionKind};
+use ampfuse::hooks::{self, ProposalKind};
 use serde::Serialize;
 
 /// Longer times are sent as this, which keeps every sum in the script exact.
@@ -27,8 +27,8 @@ pub(super) struct Request<'a> {
     pub sync: u64,
     pub term: u64,
     pub reports: Vec<Report>,
-    /// Breakers with nothing to report, whose plain keys are to be checked.
-    pub plain: Vec<String>,
+    /// Breakers with nothing to report, each with what its plain key should still say.
+    pub plain: Vec<(String, String)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -39,6 +39,9 @@ pub(super) struct Report {
     pub generation: Option<u64>,
     #[serde(skip_serializing_if = "Not::not")]
     pub plain: bool,
+    /// Callers choose the breaker's name, so it may be one of very many that come and go.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub transient: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entry: Option<Entry>,
     /// The node has begun or ceased to be active, or to vote.
@@ -52,13 +55,40 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_ago: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub motion: Option<Motion>,
+    pub proposal: Option<Proposal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reset_ago: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_order: Option<KnownOrder>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_closing: Option<KnownClosing>,
+}
+
+/// The latest force or release that the node has heard of, on whichever node it was given.
+#[derive(Debug, Serialize)]
+pub(super) struct KnownOrder {
+    pub id: u64,
+    pub by: String,
+    pub node: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lasting: Option<u64>,
+}
+
+/// The latest closing or reset that the node has heard of.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct KnownClosing {
+    pub generation: u64,
+    pub by: String,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub reset: bool,
 }
 
 /// What other nodes need to know of this one. It is stored.
@@ -84,7 +114,7 @@ fn is_empty(count: &(u64, u64)) -> bool {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Motion {
+pub(super) struct Proposal {
     kind: &'static str,
     wait: u64,
     level: u64,
@@ -97,14 +127,14 @@ pub(super) struct Motion {
     why: String,
 }
 
-impl Motion {
-    pub fn new(hooks::Motion { kind, wait, level, is_paced, evidence }: hooks::Motion, policy: &str) -> Self {
+impl Proposal {
+    pub fn new(hooks::Proposal { kind, wait, level, is_paced, evidence }: hooks::Proposal, policy: &str) -> Self {
         Self {
             kind: match kind {
-                MotionKind::Vote => "vote",
-                MotionKind::Open => "open",
-                MotionKind::Reopen => "reopen",
-                MotionKind::Close => "close",
+                ProposalKind::Vote => "vote",
+                ProposalKind::Open => "open",
+                ProposalKind::Reopen => "reopen",
+                ProposalKind::Close => "close",
             },
             wait: millis(wait),
             level: millis(level),
@@ -161,7 +191,7 @@ impl From<hooks::Order> for Order {
     }
 }
 
-/// Rounds down, so that an order is never taken for older than what it answers.
+/// Rounds down, so that an order never seems older than the earlier one that it overrides.
 pub(super) fn age(time: Duration) -> u64 {
     time.as_millis().min(CENTURY.into()) as u64
 }

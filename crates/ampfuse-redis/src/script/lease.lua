@@ -1,8 +1,8 @@
 -- The right to probe while the fleet is open. One node holds it, runs the trial, and reports the tally.
 
-local MOST_PATIENCE = 86400000
+local MAX_PATIENCE = 86400000
 
-local function take_claim(breaker, report)
+local function apply_claim(breaker, report)
   local record, claim = breaker.record, report.claim
   record.successes, record.failures, record.granted = claim.successes, claim.failures, claim.granted
   record.resumes, record.lease_ends = after(claim.resumes_in), after(request.term)
@@ -16,10 +16,11 @@ local function take_claim(breaker, report)
 
   record.holder, record.lease_ends, breaker.is_urgent = nil, nil, true
   if not claim.used then
-    -- In a quiet fleet the lease would chase the calls from node to node for ever, unless someone waits for one.
-    record.patience = math.min(2 * math.max(record.patience, request.sync), MOST_PATIENCE)
+    -- In a quiet fleet each holder could give the lease up before its next call, so the next holder keeps it longer.
+    record.patience = math.min(2 * math.max(record.patience, request.sync), MAX_PATIENCE)
   elseif report.entry and report.entry.apart then
-    -- Failures of nodes that stand apart do not reopen the fleet, so those nodes share a wait of their own.
+    -- A node is `apart` if its probe failed after another's had succeeded. Its failures do not reopen the fleet, so
+    -- such nodes share a wait of their own.
     record.apart_ends = after(record.level)
   end
 end
@@ -27,7 +28,7 @@ end
 -- Of the nodes that ask, other than `except`, the one that failed a probe least recently. A tie goes to `member`.
 local function next_in_line(breaker, member, except)
   local best, earliest
-  for candidate, entry in pairs(census(breaker)) do
+  for candidate, entry in pairs(live_entries(breaker)) do
     local is_asking = entry.wants_until > now and not (entry.apart and breaker.record.apart_ends > now)
     local is_better = not best or entry.failed_at < earliest or entry.failed_at == earliest and candidate == member
     if is_asking and is_better and candidate ~= except then best, earliest = candidate, entry.failed_at end
@@ -47,7 +48,7 @@ local function request_lease(breaker, report)
   end
   local is_due = left(math.max(record.ends, record.resumes)) <= 2 * request.sync
   if is_due and next_in_line(breaker, report.member) == report.member then
-    record.lease, record.holder, record.lease_ends = succeeding(record.lease), report.member, after(request.term)
+    record.lease, record.holder, record.lease_ends = next_id(record.lease), report.member, after(request.term)
     breaker.is_dirty = true
   end
 end

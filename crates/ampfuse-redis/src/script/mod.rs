@@ -5,7 +5,7 @@ pub(crate) const CLOCK: &str = include_str!("clock.lua");
 
 pub(crate) const BODY: &str = concat!(
     include_str!("store.lua"),
-    include_str!("census.lua"),
+    include_str!("reports.lua"),
     include_str!("transitions.lua"),
     include_str!("lease.lua"),
     include_str!("plain.lua"),

@@ -4,9 +4,12 @@ local request = cjson.decode(ARGV[1])
 local prefix = string.sub(KEYS[1], 1, -#'fleet' - 1)
 
 -- Every key outlives what it holds by this much.
-local KEPT = 600000 + request.term
+local TTL_MARGIN = 600000 + request.term
+local ACTIVE_FOR = 10000
+-- For keys that only say who is active. Breakers of hosts and parts come and go, and must not leave many keys behind.
+local ACTIVITY_TTL = ACTIVE_FOR + 2 * request.term
 -- A force without an expiry is kept this long after the last node has left.
-local FOREVER = 30 * 86400000
+local ENDLESS_FORCE_TTL = 30 * 86400000
 -- cjson writes 14 digits, so larger numbers would not survive being stored.
 local LARGEST = 1e14 - 1
 
@@ -31,7 +34,7 @@ local function count(value)
   return type(value) == 'table' and #value == 2 and number(value[1]) and number(value[2]) and value[2] <= value[1]
 end
 
-local function side(value)
+local function state_name(value)
   return value == 'open' or value == 'closed'
 end
 
@@ -48,12 +51,12 @@ local FLEET = schema('epoch', { epoch = hex, changes = number })
 local NODE = schema('serial', { serial = number })
 
 local RECORD = schema('state', {
-  state = side, generation = number, changed_by = text, reset = flag,
+  state = state_name, generation = number, changed_by = text, reset = flag,
   opened_at = number, node = text, policy = text, paced = flag, rule = text, bad = number, calls = number, why = text,
   ends = number, level = number,
   successes = number, failures = number, granted = number, resumes = number, witness = text,
   lease = number, holder = text, lease_ends = number, patience = number, apart_ends = number,
-  order_at = number, order_by = text, order_node = text, force = side, reason = text, force_ends = number,
+  order_at = number, order_by = text, order_node = text, force = state_name, reason = text, force_ends = number,
   active = number, mixed = flag, counted_at = number, judged_at = number, plain = text,
 })
 
@@ -102,7 +105,7 @@ local function after(span)
 end
 
 -- The next of a series of numbers that also grows across a flush.
-local function succeeding(previous, moment)
+local function next_id(previous, moment)
   return math.max((previous + 1) % LARGEST, moment or now)
 end
 
@@ -122,6 +125,7 @@ end
 local function save(breaker)
   local record = breaker.record
   local force, lasting = force_of(record)
-  local held = math.max(left(record.ends), left(record.resumes), force and (lasting or FOREVER) or 0)
-  write(prefix .. 'breaker:' .. breaker.name, record, held + KEPT)
+  local held = math.max(left(record.ends), left(record.resumes), force and (lasting or ENDLESS_FORCE_TTL) or 0)
+  local has_history = record.generation > 0 or record.order_at > 0
+  write(prefix .. 'breaker:' .. breaker.name, record, has_history and held + TTL_MARGIN or ACTIVITY_TTL)
 end

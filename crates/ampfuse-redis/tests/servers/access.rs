@@ -12,7 +12,8 @@ fn documented_acl() -> Vec<String> {
 }
 
 fn restricted(more: &[&str]) -> Server {
-    let (server, acl) = (Server::start(), documented_acl());
+    // Redis 6.2 gives a new user every channel, and then refuses a pattern unless those are reset first.
+    let (server, acl) = (Server::with(&["--acl-pubsub-default", "allchannels"]), documented_acl());
     let words: Vec<_> = acl.iter().map(String::as_str).chain(more.iter().copied()).collect();
     assert_eq!(server.cli(&words), "OK");
     server

@@ -54,6 +54,28 @@ fn nodes_outlast_a_denied_command() {
 }
 
 #[test]
+fn a_redis_that_restarts_from_an_old_snapshot_is_told_of_the_release() {
+    let mut server = Server::start();
+    let redis = Redis::single(server.url()).unwrap();
+    let pair = Pair::start(&redis);
+    let ([a, b], Pair([leaving, _staying])) = (pair.share("u"), pair);
+    a.force_open("maintenance", None);
+    eventually("the force spreads", || b.state() == State::Open);
+    assert_eq!(server.cli(&["SAVE"]), "OK");
+    a.release();
+    eventually("the release spreads", || b.state() == State::Closed);
+    drop(leaving);
+
+    server.kill();
+    server.restart();
+    eventually("the record has the release", || {
+        let record = server.cli(&["GET", "ampfuse:v1:{shop}:breaker:u"]);
+        record.contains("order_at") && !record.contains("maintenance")
+    });
+    assert_eq!(b.state(), State::Closed);
+}
+
+#[test]
 fn a_missing_script_is_loaded_again_on_the_same_connection() {
     let server = Server::start();
     let pair = Pair::start(&Redis::single(server.url()).unwrap());

@@ -6,6 +6,7 @@ mod access;
 mod api;
 mod faults;
 mod topologies;
+mod waiting;
 
 use std::time::Duration;
 

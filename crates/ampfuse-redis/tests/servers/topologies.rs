@@ -34,6 +34,24 @@ fn nodes_follow_a_sentinel_failover() {
 }
 
 #[test]
+fn a_sentinel_may_have_another_password_than_its_master() {
+    let (master, port, folder) = (Server::with(&["--requirepass", "data"]), free_port(), tempfile::tempdir().unwrap());
+    let watch = format!("sentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main data", master.port());
+    let logins = "requirepass lookout\nuser watcher on >hunter2 +sentinel|get-master-addr-by-name";
+    std::fs::write(folder.path().join("sentinel.conf"), format!("bind 127.0.0.1\nport {port}\n{logins}\n{watch}\n"))
+        .unwrap();
+    let sentinel = Process::spawn(clean_command("redis-sentinel").arg("sentinel.conf").current_dir(&folder));
+    sentinel.await_port(port);
+
+    for (user, password) in [(None, "lookout"), (Some("watcher"), "hunter2")] {
+        let redis = Redis::sentinel([format!("redis://:data@127.0.0.1:{port}")], "main").unwrap();
+        let redis = redis.sentinel_login(user, password);
+        assert!(!format!("{redis:?}").contains(password));
+        Pair::start(&redis).assert_trips_spread(password);
+    }
+}
+
+#[test]
 fn nodes_find_the_fleets_slot_in_a_cluster_and_follow_it_when_it_moves() {
     let buses = [free_port(), free_port(), free_port()].map(|port| port.to_string());
     let servers = buses.each_ref().map(|bus| Server::with(&["--cluster-enabled", "yes", "--cluster-port", bus]));

@@ -39,7 +39,7 @@ struct Chaos {
 impl Chaos {
     fn start_node(&mut self) {
         let peer = self.world.join(self.policy.clone());
-        self.world.peers[peer].pace = 1.0 + SKEW * (2.0 * self.world.dice.f64() - 1.0);
+        self.world.peers[peer].pace = 1.0 + SKEW * (2.0 * self.world.rng.f64() - 1.0);
     }
 
     fn crash(&mut self, peer: usize) {
@@ -50,7 +50,7 @@ impl Chaos {
     }
 
     fn cause_faults(&mut self) {
-        let (luck, anyone) = (self.world.dice.u32(..1000), self.world.dice.usize(..self.world.peers.len()));
+        let (luck, anyone) = (self.world.rng.u32(..1000), self.world.rng.usize(..self.world.peers.len()));
         let prober = self.calls.iter().find(|call| call.lease.is_some()).map(|call| call.peer);
         match (luck, prober) {
             (0..10, _) => self.crash(anyone),
@@ -66,9 +66,9 @@ impl Chaos {
     }
 
     fn end_calls(&mut self) {
-        let World { now, dice, peers, .. } = &mut self.world;
+        let World { now, rng, peers, .. } = &mut self.world;
         for mut call in self.calls.extract_if(.., |call| call.ends <= *now) {
-            let is_down = OUTAGE.contains(now) && dice.u32(..10) > 0;
+            let is_down = OUTAGE.contains(now) && rng.u32(..10) > 0;
             call.permit.record(if is_down { Outcome::Failure } else { Outcome::Success });
         }
         // Nobody can call back the probe of a holder that has fallen silent, but its lease is over.
@@ -94,7 +94,7 @@ impl Chaos {
             earlier.push(now);
             self.probers.insert(number);
         }
-        self.calls.push(Call { peer: number, permit, ends: now + ms(self.world.dice.u64(..300)), lease });
+        self.calls.push(Call { peer: number, permit, ends: now + ms(self.world.rng.u64(..300)), lease });
     }
 
     fn run(&mut self) {
@@ -110,7 +110,7 @@ impl Chaos {
             self.end_calls();
             for peer in 0..self.world.peers.len() {
                 let calls_per_second = [1, 5, 40][peer % 3];
-                if !self.world.peers[peer].is_dead && self.world.dice.u32(..100) < calls_per_second {
+                if !self.world.peers[peer].is_dead && self.world.rng.u32(..100) < calls_per_second {
                     self.make_call(peer);
                 }
             }
@@ -127,7 +127,7 @@ fn simulate(decide: Decide, half_open: HalfOpen, is_paced: bool) {
     for seed in 0..std::env::var("AMPFUSE_SEEDS").map_or(1, |seeds| seeds.parse().unwrap()) {
         println!("seed {seed}");
         let (mut world, policy) = (World::new(decide), policy().trip(trip.clone()).open_for(wait).half_open(half_open));
-        world.dice.seed(seed);
+        world.rng.seed(seed);
         Chaos { world, policy, is_paced, calls: Vec::new(), granted: HashMap::new(), probers: BTreeSet::new() }.run();
     }
 }

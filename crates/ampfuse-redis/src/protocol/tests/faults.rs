@@ -102,7 +102,7 @@ fn a_node_that_has_missed_more_than_the_log_keeps_reads_everything() {
     let others: Vec<_> = (0..1100).map(|n| Breaker::new(n.to_string(), policy().build().unwrap())).collect();
     for breaker in &others {
         breaker.force_open("set before it was shared", None);
-        world.peers[0].mailbox.share(breaker, true);
+        world.peers[0].mailbox.share(breaker, false);
     }
     world.settle();
     assert_eq!(world.redis::<u64>(&["LLEN", "ampfuse:v1:{shop}:changes"]), 1024);

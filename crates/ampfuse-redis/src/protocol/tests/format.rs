@@ -1,4 +1,4 @@
-//! `tests/fixtures/v1.json` holds keys as a fleet stores them at [`DAWN`](super::world::DAWN). Never edit what is
+//! `tests/fixtures/v1.json` holds keys as a fleet stores them at [`START`](super::world::START). Never edit what is
 //! in it: every later release must read it.
 
 use std::collections::BTreeSet;
@@ -35,7 +35,7 @@ fn restored() -> World {
 fn share(world: &mut World, name: &str, trip: Trip) -> Breaker {
     let breaker =
         Breaker::builder(name).policy(policy().trip(trip).build().unwrap()).clock(&world.peers[0].clock).build();
-    world.peers[0].mailbox.share(&breaker, true);
+    world.peers[0].mailbox.share(&breaker, false);
     world.settle();
     breaker
 }

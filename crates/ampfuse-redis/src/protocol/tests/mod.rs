@@ -2,9 +2,12 @@
 
 mod chaos;
 mod closing;
+mod defaults;
 mod faults;
 mod format;
+mod load;
 mod opening;
 mod orders;
 mod plain;
+mod restoring;
 mod world;

@@ -186,7 +186,7 @@ fn a_thousand_idle_breakers_of_any_name_add_nothing_to_a_sync_and_still_hear_of_
     let name = |number| format!("{{{number}}} \0\n\"*é🔥");
     let breakers = [0, 1].map(|peer| {
         let make = |number| Breaker::new(name(number), policy().open_for(ms(600_000)).build().unwrap());
-        (0..1000).map(make).inspect(|it| world.peers[peer].mailbox.share(it, true)).collect::<Vec<_>>()
+        (0..1000).map(make).inspect(|it| world.peers[peer].mailbox.share(it, false)).collect::<Vec<_>>()
     });
     world.run(SYNC);
     world.requests = Some(Vec::new());

@@ -1,5 +1,5 @@
 use ampfuse::State::{Closed, Open};
-use ampfuse::hooks::Tether;
+use ampfuse::hooks::FleetHandle;
 use ampfuse::{Breaker, Trip};
 
 use super::world::{Peer, RECORD, SYNC, World, ms, policy};
@@ -124,11 +124,24 @@ fn a_breaker_that_has_left_the_fleet_goes_by_its_own_policy() {
     let mut world = World::of(2, Any, policy());
     world.fail(0, 3);
     let Peer { breaker, mailbox, .. } = &world.peers[1];
-    Tether::untie(breaker, mailbox.settings.id);
+    FleetHandle::leave(breaker, mailbox.settings.id);
     breaker.set_policy(policy().open_for(ms(100)).build().unwrap());
     world.run(ms(100));
     world.fail(1, 1);
     assert_eq!(world.peers[1].breaker.snapshot().next_probe_in, Some(ms(100)));
+}
+
+#[test]
+fn a_reset_made_outside_the_fleet_lifts_no_force_when_the_breaker_rejoins() {
+    let mut world = World::of(2, Any, policy());
+    FleetHandle::leave(&world.peers[1].breaker, world.peers[1].mailbox.settings.id);
+    world.peers[0].breaker.force_open("maintenance", None);
+    world.run(SYNC);
+    let Peer { breaker, mailbox, .. } = &world.peers[1];
+    breaker.reset();
+    mailbox.share(breaker, false);
+    world.run(SYNC);
+    assert_eq!(reasons(&world), ["maintenance"; 2]);
 }
 
 #[test]

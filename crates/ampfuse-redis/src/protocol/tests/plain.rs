@@ -63,24 +63,39 @@ fn another_writers_open_trips_the_fleet_and_its_closed_closes_a_half_open_one() 
 }
 
 #[test]
-fn anything_else_is_overwritten() {
+fn a_misspelled_state_is_overwritten() {
     let mut world = mirroring(Any);
-    for value in ["HALF OPEN", "open", ""] {
+    for value in ["HALF OPEN", "open", "half_open", ""] {
         write(&mut world, value);
         assert_eq!((key(&mut world).as_str(), world.states()), ("CLOSED", vec![Closed; 2]));
     }
-    world.redis::<()>(&["DEL", "u"]);
-    world.redis::<()>(&["RPUSH", "u", "OPEN"]);
-    world.run(SYNC);
-    assert_eq!(key(&mut world), "CLOSED");
+}
+
+#[test]
+fn another_programs_data_is_left_alone_and_the_fleet_works_without_the_key() {
+    for command in [&["RPUSH", "u", "OPEN"][..], &["HSET", "u", "name", "x"], &["SET", "u", "session data"]] {
+        let mut world = mirroring(Any);
+        world.redis::<()>(&["DEL", "u"]);
+        world.redis::<()>(command);
+        let before: Vec<u8> = world.redis(&["DUMP", "u"]);
+        world.run(SYNC);
+        world.fail(0, 3);
+        assert_eq!(world.states(), [Open; 2]);
+        world.probe(1, Success);
+        assert_eq!((world.redis::<Vec<u8>>(&["DUMP", "u"]), world.redis::<i64>(&["PTTL", "u"])), (before, -1));
+
+        world.redis::<()>(&["DEL", "u"]);
+        world.run(SYNC);
+        assert_eq!(key(&mut world), "CLOSED");
+    }
 }
 
 #[test]
 fn a_breaker_that_opts_out_or_is_named_as_one_of_our_keys_has_none() {
     let mut world = mirroring(Any);
     let breakers = ["session:1", "ampfuse:v1:{other}:fleet"].map(|name| Breaker::new(name, policy().build().unwrap()));
-    world.peers[0].mailbox.share(&breakers[0], false);
-    world.peers[0].mailbox.share(&breakers[1], true);
+    world.peers[0].mailbox.share(&breakers[0], true);
+    world.peers[0].mailbox.share(&breakers[1], false);
     world.run(SYNC * 2);
     assert_eq!(world.redis::<u64>(&["EXISTS", breakers[0].name(), breakers[1].name()]), 0);
 }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use redis::{FromRedisValue, PushInfo, PushKind, Script};
 use serde_json::Value;
 
-use crate::protocol::{Mailbox, Node, Raw, Reply, Round, SYNCS_UNTIL_ALONE, Settings};
+use crate::protocol::{Mailbox, Node, RawReply, Reply, SYNCS_UNTIL_ALONE, Settings, SyncKind};
 use crate::{Decide, script};
 
 pub const STEP: Duration = ms(10);
@@ -16,8 +16,8 @@ pub const SYNC: Duration = ms(250);
 pub const WAIT: Duration = ms(2000);
 pub const RECORD: &str = "ampfuse:v1:{shop}:breaker:u";
 /// Redis's clock when a world begins, in milliseconds.
-pub const DAWN: u64 = 1_800_000_000_000;
-const ANSWER_LIMIT: Duration = ms(500);
+pub const START: u64 = 1_800_000_000_000;
+const ANSWER_TIMEOUT: Duration = ms(500);
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -31,7 +31,7 @@ pub fn policy() -> PolicyBuilder {
 pub struct World {
     pub peers: Vec<Peer>,
     pub now: Duration,
-    pub dice: fastrand::Rng,
+    pub rng: fastrand::Rng,
     pub decide: Decide,
     pub plain_keys: bool,
     /// The chance that a message is lost, and also that it is late.
@@ -39,7 +39,7 @@ pub struct World {
     pub hears_news: bool,
     /// Every request that has reached Redis, if they are being kept.
     pub requests: Option<Vec<Value>>,
-    travelling: Vec<Travelling>,
+    in_transit: Vec<InTransit>,
     news: mpsc::Receiver<PushInfo>,
     script: Script,
     connection: redis::Connection,
@@ -67,10 +67,10 @@ pub struct Peer {
 
 struct Waiting {
     since: Duration,
-    reply: Option<(Duration, Raw)>,
+    reply: Option<(Duration, RawReply)>,
 }
 
-struct Travelling {
+struct InTransit {
     arrives: Duration,
     peer: usize,
     serial: u64,
@@ -87,13 +87,13 @@ impl World {
         Self {
             peers: Vec::new(),
             now: Duration::ZERO,
-            dice: fastrand::Rng::with_seed(0),
+            rng: fastrand::Rng::with_seed(0),
             decide,
             plain_keys: false,
             loss: 0.0,
             hears_news: true,
             requests: None,
-            travelling: Vec::new(),
+            in_transit: Vec::new(),
             news,
             script: Script::new(&["local now = tonumber(ARGV[2])\n", script::BODY].concat()),
             connection,
@@ -109,16 +109,16 @@ impl World {
 
     /// Starts a node called `nN` with a breaker called `u`, and returns N.
     pub fn join(&mut self, policy: PolicyBuilder) -> usize {
-        let (number, id, clock) = (self.peers.len(), self.dice.u64(..), ManualClock::new());
-        clock.advance(Duration::from_secs(self.dice.u64(..1_000_000)));
+        let (number, id, clock) = (self.peers.len(), self.rng.u64(..), ManualClock::new());
+        clock.advance(Duration::from_secs(self.rng.u64(..1_000_000)));
         let (fleet, node) = ("shop".to_owned(), format!("n{number}").into());
         let mailbox =
             Mailbox::new(Settings { id, fleet, node, decide: self.decide, sync: SYNC, plain_keys: self.plain_keys });
         let breaker = Breaker::builder("u").policy(policy.build().unwrap()).clock(&clock).seed(id).build();
-        mailbox.share(&breaker, true);
+        mailbox.share(&breaker, false);
         self.peers.push(Peer {
             breaker,
-            next_sync: clock.elapsed() + STEP * self.dice.u32(..25),
+            next_sync: clock.elapsed() + STEP * self.rng.u32(..25),
             clock,
             node: Node::new(mailbox.clone()),
             mailbox,
@@ -206,7 +206,7 @@ impl World {
         for _ in 0..20 {
             let acted = (0..self.peers.len()).filter(|&peer| self.act(peer)).count();
             let now = self.now;
-            let arrived: Vec<_> = self.travelling.extract_if(.., |request| request.arrives <= now).collect();
+            let arrived: Vec<_> = self.in_transit.extract_if(.., |request| request.arrives <= now).collect();
             if acted + arrived.len() == 0 {
                 return;
             }
@@ -218,7 +218,7 @@ impl World {
     /// Has a node's next request arrive this late.
     pub fn delay_request(&mut self, peer: usize, by: Duration) {
         assert!(self.act(peer));
-        self.travelling.last_mut().unwrap().arrives += by;
+        self.in_transit.last_mut().unwrap().arrives += by;
     }
 
     fn act(&mut self, number: usize) -> bool {
@@ -229,17 +229,17 @@ impl World {
         if let Some(waiting) = &mut peer.waiting {
             match waiting.reply.take_if(|(arrives, _)| *arrives <= now) {
                 Some((_, raw)) => peer.accept(&raw),
-                None if now - waiting.since >= ANSWER_LIMIT => peer.node.fail(ANSWER_LIMIT),
+                None if now - waiting.since >= ANSWER_TIMEOUT => peer.node.fail(ANSWER_TIMEOUT),
                 None => return false,
             }
             peer.waiting = None;
             return true;
         }
-        let round = if peer.clock.elapsed() >= peer.next_sync {
+        let kind = if peer.clock.elapsed() >= peer.next_sync {
             peer.next_sync = peer.clock.elapsed() + SYNC;
-            Round::Regular
-        } else if !peer.node.is_failing() && peer.mailbox.alarm.notified().now_or_never().is_some() {
-            Round::Prompt
+            SyncKind::Regular
+        } else if !peer.node.is_failing() && peer.mailbox.wake.notified().now_or_never().is_some() {
+            SyncKind::Prompt
         } else {
             return false;
         };
@@ -247,16 +247,16 @@ impl World {
             peer.node.fail(Duration::ZERO);
             return true;
         }
-        let (request, serial) = (peer.node.request(peer.clock.elapsed(), round).unwrap(), peer.node.serial);
+        let (request, serial) = (peer.node.request(peer.clock.elapsed(), kind).unwrap(), peer.node.serial);
         peer.waiting = Some(Waiting { since: now, reply: None });
         let arrives = self.arrival();
-        self.travelling.extend(arrives.map(|arrives| Travelling { arrives, peer: number, serial, request }));
+        self.in_transit.extend(arrives.map(|arrives| InTransit { arrives, peer: number, serial, request }));
         true
     }
 
-    fn execute(&mut self, Travelling { peer: sender, serial, request, .. }: &Travelling) {
+    fn execute(&mut self, InTransit { peer: sender, serial, request, .. }: &InTransit) {
         let mut call = self.script.key(script::key("shop"));
-        let raw = call.arg(request).arg(DAWN + self.now.as_millis() as u64).invoke(&mut self.connection).unwrap();
+        let raw = call.arg(request).arg(START + self.now.as_millis() as u64).invoke(&mut self.connection).unwrap();
         if let Some(requests) = &mut self.requests {
             requests.push(serde_json::from_str(request).unwrap());
         }
@@ -267,15 +267,15 @@ impl World {
         }
         if self.news.try_iter().filter(|push| push.kind == PushKind::Message).count() > 0 && self.hears_news {
             let hearers = self.peers.iter().enumerate().filter(|(number, _)| number != sender);
-            hearers.filter(|_| self.dice.f64() >= self.loss).for_each(|(_, peer)| peer.mailbox.alarm.notify_one());
+            hearers.filter(|_| self.rng.f64() >= self.loss).for_each(|(_, peer)| peer.mailbox.wake.notify_one());
         }
     }
 
     fn arrival(&mut self) -> Option<Duration> {
-        match self.dice.f64() {
+        match self.rng.f64() {
             luck if luck < self.loss => None,
-            luck if luck < 2.0 * self.loss => Some(self.now + ms(self.dice.u64(..2000))),
-            _ if self.loss > 0.0 => Some(self.now + ms(self.dice.u64(..20))),
+            luck if luck < 2.0 * self.loss => Some(self.now + ms(self.rng.u64(..2000))),
+            _ if self.loss > 0.0 => Some(self.now + ms(self.rng.u64(..20))),
             _ => Some(self.now),
         }
     }
@@ -286,7 +286,7 @@ impl Peer {
         self.node.failed_syncs >= SYNCS_UNTIL_ALONE
     }
 
-    fn accept(&mut self, raw: &Raw) {
+    fn accept(&mut self, raw: &RawReply) {
         let reply = Reply::parse(raw).unwrap();
         if let Some(view) = reply.answers.iter().chain(&reply.notices).rfind(|view| view.name == "u") {
             self.heard = (reply.header.epoch.clone(), view.generation);

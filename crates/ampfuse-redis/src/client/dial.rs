@@ -1,6 +1,6 @@
 //! Opens a connection to one server.
 //!
-//! The redis crate's own dialler takes rustls's process-wide provider, and panics where there is none to be had. A
+//! The redis crate's own dialer takes rustls's process-wide provider, and panics where there is none to be had. A
 //! library may not install one, so the stream is made here, with a provider of its own.
 
 use std::io;
@@ -24,12 +24,12 @@ pub(super) struct Connection {
     _driver: JoinSet<()>,
 }
 
-pub(super) struct Dialler {
+pub(super) struct Dialer {
     roots: Option<RootCertStore>,
     tls: Option<TlsConnector>,
 }
 
-impl Dialler {
+impl Dialer {
     pub fn new(roots: Option<RootCertStore>) -> Self {
         Self { roots, tls: None }
     }

@@ -8,13 +8,13 @@ use redis::{ErrorKind, RedisError};
 use crate::address::Server;
 
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct SyncError {
     message: String,
     /// The user or password was refused, which waiting will not cure.
     pub is_login: bool,
 }
 
-impl Fault {
+impl SyncError {
     pub(super) fn from_redis(server: &Server, error: &RedisError) -> Self {
         let is_login =
             error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("WRONGPASS" | "NOAUTH"));
@@ -28,7 +28,14 @@ impl Fault {
         Self { is_login, ..Self::at(server, cause) }
     }
 
-    pub(super) fn silence(server: &Server, limit: Duration) -> Self {
+    pub(super) fn with_sentinel_hint(self) -> Self {
+        Self {
+            message: format!("{}; if this Sentinel has its own password, set sentinel_password", self.message),
+            ..self
+        }
+    }
+
+    pub(super) fn timed_out(server: &Server, limit: Duration) -> Self {
         Self::at(server, format_args!("no answer within {limit:?}"))
     }
 
@@ -37,13 +44,13 @@ impl Fault {
     }
 }
 
-impl From<serde_json::Error> for Fault {
+impl From<serde_json::Error> for SyncError {
     fn from(error: serde_json::Error) -> Self {
         Self { message: format!("a message could not be understood: {error}"), is_login: false }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for SyncError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }

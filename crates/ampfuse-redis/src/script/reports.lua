@@ -1,6 +1,5 @@
 -- What each node has said of a breaker, and what that adds up to.
 
-local ACTIVE_FOR = 10000
 local RECOUNT_AFTER = 2000
 local SMALL_FLEET = 20
 local RULES = { 'failures', 'rate', 'slow' }
@@ -9,7 +8,7 @@ local function entries_key(breaker)
   return prefix .. 'reports:' .. breaker.name
 end
 
-local function file_entry(breaker, report)
+local function store_entry(breaker, report)
   local entry, key = report.entry, entries_key(breaker)
   if entry then
     entry.ends = after(math.max(ACTIVE_FOR, request.term))
@@ -17,7 +16,7 @@ local function file_entry(breaker, report)
     entry.wants_until = report.wants and after(request.term) or nil
     entry.failed_at = report.failed_ago and math.max(now - report.failed_ago, 1)
     if call('HSET', key, report.member, cjson.encode(entry)) == 1 then
-      redis.call('PEXPIRE', key, KEPT)
+      redis.call('PEXPIRE', key, ACTIVITY_TTL)
       report.recount = true
     end
   elseif report.recount then
@@ -26,7 +25,7 @@ local function file_entry(breaker, report)
 end
 
 -- The live entries by member. Reading them costs in step with the fleet's size, so most reports do not.
-local function census(breaker)
+local function live_entries(breaker)
   if breaker.entries then return breaker.entries end
   local key, record = entries_key(breaker), breaker.record
   local stored, entries, active, digest, mixed = call('HGETALL', key), {}, 0, nil, nil
@@ -42,27 +41,29 @@ local function census(breaker)
     end
   end
   if active ~= record.active or mixed ~= record.mixed then
-    record.active, record.mixed, breaker.is_changed = active, mixed, true
+    record.active, record.mixed, breaker.is_dirty = active, mixed, true
+    -- Logging the first call of every transient breaker would overflow the log of changes.
+    if breaker.exists or not breaker.is_transient then breaker.is_changed = true end
   end
   breaker.entries = entries
   return entries
 end
 
--- Drops nodes that have died, and keeps the keys alive while any node cares.
+-- Drops the entries of dead nodes, and renews the breaker's keys.
 local function recount(breaker, report)
   local record = breaker.record
   if (breaker.exists or report.entry) and math.abs(now - record.counted_at) >= RECOUNT_AFTER then
     record.counted_at, breaker.is_dirty = now, true
-    census(breaker)
-    redis.call('PEXPIRE', entries_key(breaker), KEPT)
+    live_entries(breaker)
+    redis.call('PEXPIRE', entries_key(breaker), ACTIVITY_TTL)
   elseif report.recount then
-    census(breaker)
+    live_entries(breaker)
   end
 end
 
--- If every node had the entries judged at every sync, the cost would grow with the square of the fleet. So a large
--- fleet is judged once in as many milliseconds as it has nodes, and those who are put off ask again.
-local function may_judge(breaker)
+-- If every node had the entries summed at every sync, the cost would grow with the square of the fleet. So a large
+-- fleet's are summed once in as many milliseconds as it has nodes, and a node whose turn is deferred asks again.
+local function may_sum(breaker)
   local record = breaker.record
   if breaker.entries or record.active <= SMALL_FLEET then return true end
   if math.abs(now - record.judged_at) < math.min(record.active, RECOUNT_AFTER) then return false end
@@ -71,9 +72,9 @@ local function may_judge(breaker)
 end
 
 -- Whether more than half of the active nodes, of which there must be two, pass `test`; and how many do.
-local function most(breaker, test)
+local function majority(breaker, test)
   local passed = 0
-  for _, entry in pairs(census(breaker)) do
+  for _, entry in pairs(live_entries(breaker)) do
     if entry.active and entry.generation == breaker.record.generation and test(entry) then passed = passed + 1 end
   end
   return breaker.record.active > 1 and passed * 2 > breaker.record.active, passed
@@ -83,9 +84,9 @@ end
 local function sums(breaker)
   local summed
   for _, rule in ipairs(RULES) do
-    if most(breaker, function(entry) return entry.tripped or entry[rule] and entry[rule][2] > 0 end) then
+    if majority(breaker, function(entry) return entry.tripped or entry[rule] and entry[rule][2] > 0 end) then
       local calls, bad = 0, 0
-      for _, entry in pairs(census(breaker)) do
+      for _, entry in pairs(live_entries(breaker)) do
         if entry[rule] and entry.generation == breaker.record.generation then
           calls, bad = calls + entry[rule][1], bad + entry[rule][2]
         end
