@@ -50,7 +50,18 @@ fn a_converted_file_means_the_same() {
     let converted = cosmo::library(&["convert"]).exits(0).stdout;
     assert_has(&converted, &["To count more", "failure_status: [500-599]"]);
     assert_eq!(check(converted).json(), cosmo::library(&["check", "--json"]).json());
-    convert(sidebreaker::FILE).warns(&["verbose has no native key"]);
+    assert_has(&convert(sidebreaker::FILE).exits(0).stdout, &["verbose: true"]);
+    convert(sidebreaker::FILE).env("HTTP_PROXY", "me:pw@p.example").warns(&["http://***@p.example, set the proxy key"]);
+}
+
+#[test]
+fn nothing_in_an_imported_file_is_left_to_the_auto_policy() {
+    for file in [check(sidebreaker::FILE).json(), cosmo::library(&["check", "--json"]).json()] {
+        for settings in file["upstreams"].as_object().unwrap().values().chain([&file["defaults"]]) {
+            let policy = ["trip", "open_for", "half_open"].map(|key| settings[key].to_string()).concat();
+            assert!(!policy.contains("auto"), "{policy}");
+        }
+    }
 }
 
 #[test]
@@ -136,6 +147,8 @@ fn the_schema_knows_every_key_and_no_other() {
     let file = check(EVERY_KEY).json();
     assert!(fits(&file, &schema, &schema));
     assert!(!fits(&json!({"upstreams": {"u": {"trip": {"rates": {}}}}}), &schema, &schema));
+    let auto = json!({"defaults": {"trip": "auto", "open_for": "auto", "half_open": "auto"}});
+    assert!(fits(&auto, &schema, &schema) && fits(&check(auto.to_string()).json(), &schema, &schema));
     let keys = |map: &Value| map.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(keys(&schema["definitions"]["upstream"]["properties"]), keys(&file["upstreams"]["orders"]));
 }

@@ -1,6 +1,8 @@
 //! A Cosmo router's file, and the graphs that go with it.
 
-use ampfuse_testkit::Launch;
+use std::time::Duration;
+
+use ampfuse_testkit::{Launch, Origin, Reply, eventually};
 use serde_json::json;
 
 use crate::{Expect, ampfuse, assert_has, assert_keys, check};
@@ -86,7 +88,7 @@ fn values_out_of_range_are_reported_together_with_their_lines() {
 fn a_bare_variable_expands_and_an_unset_one_is_absent() {
     let launch = breaker("enabled: $ON\n      sleep_window: ${UNSET}\n      execution_timeout: ${WAIT}s");
     let found = launch.env("ON", "true").env("WAIT", "4").json();
-    assert_keys(&found["upstreams"]["u"], json!({"open_for": "5s", "timeout": "4s"}));
+    assert_keys(&found["upstreams"]["u"], json!({"open_for": "5s", "late_after": "4s", "timeout": "1m"}));
 }
 
 #[test]
@@ -169,4 +171,36 @@ fn a_bad_graph_is_refused_with_its_line() {
     graph(&EXECUTION[..200]).refuses(&["cannot read graph", "line 4"]);
     graph(ROUTER).refuses(&["neither a graph.yaml nor an execution config"]);
     check(GRAPH).refuses(&["give it with --graph"]);
+}
+
+#[test]
+fn a_plugin_in_an_execution_config_is_skipped() {
+    let graph = EXECUTION.replace("http://loans.example/graphql", "http://localhost:3000/plugin/1");
+    let launch = check(ROUTER).file("graph.json", graph).args(&["--graph=graph.json"]);
+    launch.warns(&["skipped: loans"]);
+    assert_eq!(launch.json()["upstreams"].get("loans"), None);
+}
+
+#[test]
+fn router_config_path_names_the_execution_config_if_the_newer_key_does_not() {
+    let with = |file: &str| check(file).file("composed.json", EXECUTION).file("empty.json", r#"{"engineConfig": {}}"#);
+    assert_eq!(with("router_config_path: composed.json").json()["upstreams"].as_object().unwrap().len(), 3);
+    let both = with("router_config_path: composed.json\nexecution_config: {file: {path: empty.json}}");
+    assert_eq!(both.json()["upstreams"], json!({}));
+    with("router_config_path: gone.json").warns(&[":1: router_config_path", "gone.json does not exist"]);
+}
+
+#[test]
+fn a_file_that_gives_no_subgraph_a_breaker_says_so() {
+    breaker("enabled: ${UNSET}").warns(&["no subgraph has a breaker"]);
+    assert!(!breaker("enabled: true").exits(0).stderr.contains("no subgraph has a breaker"));
+}
+
+#[test]
+fn an_answer_after_execution_timeout_is_delivered_and_counts_against_the_subgraph() {
+    let origin = Origin::start(Reply::status(200).after(Duration::from_millis(100)));
+    let file = "traffic_shaping: {all: {circuit_breaker: {enabled: true, execution_timeout: 20ms, request_threshold: 2, sleep_window: 2m}}}";
+    let sidecar = ampfuse(&[&format!("--subgraph=u={}", origin.url())]).config(file).start();
+    assert_eq!([sidecar.get("/u").status, sidecar.get("/u").status], [200, 200]);
+    eventually("the breaker opens", || sidecar.state("u") == "open");
 }

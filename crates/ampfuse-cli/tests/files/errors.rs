@@ -60,12 +60,15 @@ fn keys_that_exclude_each_other_are_errors() {
 fn upstreams_are_checked_against_each_other() {
     let two = |a: &str, b: &str| check(format!("upstreams:\n  a: {{{a}}}\n  b: {{{b}}}\n"));
     two("breaker: one", "breaker: one, ramp: 1s").refuses(&[":3: upstreams.b.breaker", "\"one\"", "differ in ramp"]);
+    two("breaker: one", "breaker: one, split: [path]").refuses(&["differ in split"]);
+    two("breaker: one, routes: {/a: }", "breaker: one").refuses(&["endpoints or routes needs its own"]);
+    two("endpoints: ['http://a'], hosts: [a]", "").refuses(&[":2: upstreams.a.hosts", "another upstream"]);
     two("hosts: [A.example.]", "hosts: [a.example]").refuses(&[":3: upstreams.b.hosts[0]", "already in the hosts"]);
     two("fallback: {upstream: c}", "").refuses(&["a.fallback.upstream", "no upstream named \"c\""]);
     two("fallback: {upstream: a}", "").refuses(&["cannot be its own fallback"]);
     two("flags: {beta: b}", "hosts: [b.example]").refuses(&["a.flags.beta", "has no url"]);
     two("listen: 'localhost:1001'", "").refuses(&["a.listen", "needs a url"]);
-    two("breaker: one, timeout: 60s", "breaker: one, trip: {consecutive: 10, rate: {}}").exits(0);
+    two("breaker: one, timeout: 60s", "breaker: one, mode: enforce").exits(0);
 }
 
 #[test]
@@ -84,6 +87,8 @@ fn the_fleet_is_checked_without_connecting() {
     fleet("name: a, redis: 'redis://r.example', sync: 2h").refuses(&[":1: fleet.sync", "1ms to 1h"]);
     fleet("name: 'a}', redis: 'redis://r.example'").refuses(&["fleet.name"]);
     fleet("name: a, redis: {sentinel: ['redis://r.example']}").refuses(&["master"]);
+    fleet("name: a, redis: {cluster: ['redis://r'], sentinel_password: b}").refuses(&["needs sentinel"]);
+    fleet("name: a, redis: {sentinel: ['redis://r'], master: m, sentinel_user: b}").refuses(&["sentinel_password"]);
     fleet("name: a, redis: {cluster: []}").refuses(&["fleet.redis.cluster", "at least one"]);
     fleet("name: a, plain_keys: true, redis: {cluster: ['redis://r.example']}").refuses(&["plain_keys", "cluster"]);
 }

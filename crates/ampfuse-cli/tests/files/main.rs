@@ -4,10 +4,15 @@
 
 mod commands;
 mod cosmo;
+mod docs;
 mod errors;
+mod limits;
 mod native;
+mod parts;
+mod secrets;
 mod sidebreaker;
 mod syntax;
+mod tunnels;
 
 use ampfuse_testkit::{Finished, Launch};
 use serde_json::Value;

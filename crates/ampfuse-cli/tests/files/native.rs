@@ -12,21 +12,27 @@ fn every_default_is_filled_in() {
     assert_keys(&file, top);
     let expected = json!({
         "url": "http://u.example", "listen": null, "hosts": [], "breaker": "u", "flags": {},
-        "trip": {"consecutive": 10, "rate": {"percent": 50, "min_calls": 20, "window": "10s", "buckets": 10}},
-        "open_for": {"min": "1s", "max": "30s", "factor": 2, "jitter": 0.2},
-        "half_open": {"probes": 1, "successes": 3, "failures": 1, "deadline": "2m"},
+        "trip": {"auto": {"throttle": "on", "cooldown": "on"}}, "open_for": "auto", "half_open": "auto",
         "ramp": "off", "timeout": "1m", "concurrency": "off", "hang_after": "auto", "mode": "enforce",
         "connect_timeout": "5s", "idle_timeout": "5m", "failure_status": ["500-599"], "ignore_status": [429],
         "failure_grpc": [2, 4, 13, 14, 15], "graphql": false, "retry": "off", "fallback": "off", "proxy": "off",
-        "tls_tunnel": "handshake", "http2": false, "tls": {},
+        "tls_tunnel": "handshake", "http2": false, "tls": {}, "endpoints": [], "headers": {}, "routes": {},
+        "split": [], "judge": "body", "header_case": "lower", "intercept": false, "late_after": "off",
     });
     assert_eq!(file["upstreams"]["u"], expected);
+    let expected = json!({
+        "trip": {"rate": {"percent": 50, "min_calls": 20, "window": "10s", "buckets": 10}},
+        "open_for": {"min": "1s", "max": "30s", "factor": 2, "jitter": 0.2},
+        "half_open": {"probes": 1, "successes": 3, "failures": 1, "deadline": "2m"},
+    });
+    assert_keys(&check(upstream("trip: {rate: {}}, open_for: {}, half_open: {}")).json()["upstreams"]["u"], expected);
 }
 
 #[test]
 fn every_key_is_read() {
     let file = check(EVERY_KEY).json();
     assert_keys(&file, json!({"listen": "127.0.0.1:4129", "admin": "[::1]:4130", "shutdown_delay": "2s"}));
+    assert_keys(&file, json!({"reuse_port": true, "max_buffered": "8MiB", "verbose": true}));
     assert_keys(&file["fleet"], json!({"name": "shop", "decide": "any", "sync": "100ms", "plain_keys": true}));
     assert_keys(
         &file["metrics"],
@@ -42,6 +48,7 @@ fn every_key_is_read() {
             "json": {"items": [], "note": "$${literal}", "total": 0, "next": null}, "when": ["refused", "error"],
         },
         "tls_tunnel": "lifetime", "http2": true, "idle_timeout": "30s", "mode": "observe",
+        "judge": "body", "header_case": "keep", "split": ["path", "header:x-tenant"], "headers": {"x-key": "***"},
     });
     assert_keys(&file["upstreams"]["orders"], expected);
 }
@@ -137,6 +144,7 @@ fn settings_that_cannot_act_get_a_warning() {
     check("upstreams:\n  u:\n").warns(&["ampfuse.yaml:2: upstreams.u: has no address"]);
     check("upstreams: {u: {hosts: ['u.example:443'], failure_status: [503]}}").warns(&["failure_status", "tunnel"]);
     check("upstreams: {u: {url: 'http://localhost:9129'}}").warns(&["our own listener (admin)"]);
+    check(upstream("judge: head, graphql: true")).warns(&["graphql: finds no failures under judge: head"]);
     check(upstream("trip: {}")).warns(&["never opens"]);
     check(upstream("tls_tunnel: lifetime")).warns(&["without hosts"]);
     check(upstream("timeout: 1s, trip: {slow: {longer_than: 2s}}")).warns(&["longer_than", "timeout (1s)"]);
@@ -146,4 +154,28 @@ fn settings_that_cannot_act_get_a_warning() {
 #[test]
 fn the_sample_file_has_nothing_to_warn_of() {
     assert_eq!(check(include_str!("../../../../examples/ampfuse.yaml")).exits(0).stderr, "");
+}
+
+#[test]
+fn verbose_alone_does_not_make_a_file_sidebreakers() {
+    assert_keys(&check("verbose: true").json(), json!({"verbose": true, "unlisted": "guard"}));
+}
+
+#[test]
+fn auto_is_read_and_printed_as_a_file_that_means_the_same() {
+    let defaults = "defaults: {trip: off, open_for: 9s, half_open: {probes: 2}}\n";
+    let file = defaults.to_owned() + &upstream("trip: Auto, open_for: AUTO, half_open: auto");
+    let (found, trip) = (check(&file).json(), json!({"auto": {"throttle": "on", "cooldown": "on"}}));
+    assert_keys(&found["upstreams"]["u"], json!({"trip": trip, "open_for": "auto", "half_open": "auto"}));
+    assert_eq!(check(found.to_string()).json(), found);
+    assert_eq!(check(ampfuse(&["convert"]).config(&file).exits(0).stdout).json(), found);
+
+    let found = check(upstream("trip: {auto: {throttle: off, cooldown: true}, consecutive: 3}")).json();
+    let trip = json!({"auto": {"throttle": "off", "cooldown": "on"}, "consecutive": 3});
+    assert_eq!(found["upstreams"]["u"]["trip"], trip);
+    check(upstream("trip: {auto: {throtle: off}}")).refuses(&[":2: upstreams.u.trip.auto.throtle", "mean throttle?"]);
+    check(upstream("trip: {auto: , consecutive: 3}")).warns(&["trip.auto: is empty", "auto: {}"]);
+    for key in ["trip", "open_for", "half_open"] {
+        check(upstream(&format!("{key}: automatic"))).refuses(&[&format!("upstreams.u.{key}: expected"), "automatic"]);
+    }
 }

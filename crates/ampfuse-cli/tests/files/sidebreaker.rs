@@ -3,7 +3,7 @@
 use ampfuse_testkit::Launch;
 use serde_json::json;
 
-use crate::{Expect, assert_keys, check};
+use crate::{Expect, ampfuse, assert_keys, check};
 
 pub const FILE: &str = include_str!("fixtures/sidebreaker.json");
 
@@ -20,6 +20,7 @@ fn each_type_becomes_its_rule_in_any_letter_case() {
     assert_eq!(found["tax.example"]["trip"], json!({"rate": {"percent": 40, "min_calls": 100, "last_calls": 100}}));
     let expected = json!({
         "hosts": ["maps.example"], "trip": {"consecutive": 3}, "failure_status": [], "ignore_status": [],
+        "judge": "head",
         "open_for": {"min": "500ms", "max": "1m", "factor": 1.5, "jitter": 0.5},
         "half_open": {"probes": 1, "successes": 1, "failures": 1, "deadline": "3s"},
     });
@@ -63,4 +64,12 @@ fn an_unknown_key_is_a_warning_and_a_bad_value_an_error() {
     host(r#""breakType": "rate", "threshold": 0.3"#).refuses(&["write a percent, such as 30"]);
     host(r#""breakType": "rates", "timeout": -1"#).refuses(&["\"rates\"", "hosts[0].timeout"]);
     check(r#"{"port": 70000, "hosts": [{"timeout": 1}]}"#).refuses(&["port", "hosts[0].host: is required"]);
+}
+
+#[test]
+fn a_proxy_variable_that_cannot_be_followed_is_not_bypassed() {
+    let launch = |arguments| ampfuse(arguments).config(FILE).env("HTTPS_PROXY", "socks5://me:hunter2@p.example");
+    launch(&["check"]).warns(&["HTTPS_PROXY names a proxy"]);
+    let error = launch(&["run", "--listen=127.0.0.1:0", "--admin=off"]).refuses(&["HTTPS_PROXY", "http://"]);
+    assert!(!error.contains("hunter2"), "{error}");
 }
