@@ -16,6 +16,8 @@ use tempfile::TempDir;
 pub struct Pki {
     /// The CA's certificate.
     pub ca: PathBuf,
+    /// The CA's key.
+    pub ca_key: PathBuf,
     /// Valid for `localhost`, `127.0.0.1` and `::1`.
     pub server: Identity,
     /// Valid for `client.test` only, so it also serves as a server certificate with the wrong name.
@@ -57,6 +59,7 @@ impl Pki {
         };
         Self {
             ca: write("ca.pem".into(), issuer.pem()),
+            ca_key: write("ca.key".into(), issuer.key().serialize_pem()),
             server: issue("server", &["localhost", "127.0.0.1", "::1"]),
             client: issue("client", &["client.test"]),
             _folder: folder,

@@ -60,6 +60,11 @@ impl Launch {
         self
     }
 
+    /// Points a command such as `status` at a running sidecar.
+    pub fn against(self, sidecar: &Sidecar) -> Self {
+        self.env("AMPFUSE_ADMIN", &loopback(sidecar.admin_port).to_string())
+    }
+
     /// Sets `AMPFUSE_TOKEN`, and has the admin helpers send it.
     pub fn token(mut self, token: &str) -> Self {
         self.token = Some(token.into());

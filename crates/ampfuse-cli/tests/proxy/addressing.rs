@@ -39,7 +39,7 @@ fn the_gateway_joins_paths_and_queries() {
 #[test]
 fn path_and_query_go_out_byte_for_byte() {
     let (origin, sidecar) = guarded(Reply::ok(), "");
-    for odd in ["/%2e%2E/%2f%zz", "/a/./b/../c", "/a//b;v=1/", "//a", "/a?", "/a?x[]=1&x[]=%41+b&&=?/", "/a|b/{c}"] {
+    for odd in ["/a/%2e%2E/%2f%zz", "/a/./b/../c", "/a//b;v=1/", "//a", "/a?", "/a?x[]=1&x[]=%41+b&&=?/", "/a|b/{c}"] {
         for asked in [format!("/api{odd}"), format!("{}{odd}", origin.url())] {
             assert_eq!(sidecar.get(&asked).status, 200, "{asked}");
             assert_eq!(origin.last().target, odd, "for {asked}");
@@ -169,7 +169,8 @@ fn an_unescaped_character_goes_out_as_it_came_or_gets_400() {
         assert_eq!(origin.last().target, tolerated);
     }
     for invalid in [r#"/?filter={"a":[1]}"#, "/a`b", "/?age>1<9"] {
-        assert_ours(&sidecar.get(&format!("/api{invalid}")), 400, "http_request_error");
+        let message = assert_ours(&sidecar.get(&format!("/api{invalid}")), 400, "http_request_error");
+        assert!(message.contains(r#"write %22 for ""#), "{message}");
     }
     assert_eq!(origin.hits(), 3);
 }

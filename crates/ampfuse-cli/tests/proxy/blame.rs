@@ -113,6 +113,22 @@ fn an_upload_that_stalls_ends_at_the_idle_timeout_and_blames_nobody() {
 }
 
 #[test]
+fn an_upstream_that_gives_up_on_a_paused_upload_has_not_failed() {
+    for answer in ["", CHUNKED_HEAD] {
+        let give_up = move |mut conn: Conn| {
+            conn.until("first")?;
+            conn.send(answer)?;
+            sleep(Duration::from_secs(2));
+            Ok(())
+        };
+        let (_server, sidecar) = guarded_by_hand(give_up, BRITTLE);
+        let mut conn = sidecar.conn();
+        conn.send(format!("{UPLOAD_HEAD}{}", chunk("first"))).unwrap();
+        assert_calls(&sidecar, "1 ignored");
+    }
+}
+
+#[test]
 fn a_garbled_upload_is_the_callers_fault() {
     let (origin, sidecar) = guarded(Reply::ok(), BRITTLE);
     let mut conn = sidecar.conn();
@@ -138,6 +154,21 @@ fn a_slow_or_abandoned_download_is_a_success() {
     drop(abandoned);
     assert!(slow.body(head).unwrap().body == body);
     assert_calls(&sidecar, "2 success");
+}
+
+#[test]
+fn a_probe_whose_upload_pauses_past_the_timeout_does_not_reopen_the_breaker() {
+    let keys = format!("timeout: {LIMIT}, trip: {{consecutive: 1}}, open_for: 10ms, half_open: {{deadline: 8s}}");
+    let (origin, sidecar) = guarded(Reply::ok(), &keys);
+    origin.queue([Reply::status(500)]);
+    sidecar.get("/api/");
+    sidecar.await_state("api", "half_open");
+
+    let mut slow = sidecar.conn();
+    slow.send(format!("{UPLOAD_HEAD}{}", chunk("first"))).unwrap();
+    assert_calls(&sidecar, "1 failure, 1 ignored, 1 in flight");
+    slow.send(chunk("")).unwrap();
+    assert_eq!((slow.response().unwrap().status, &*sidecar.state("api")), (200, "half_open"));
 }
 
 #[test]

@@ -102,3 +102,20 @@ fn cleartext_http2_goes_through_a_connect() {
     assert_eq!(sidecar.get("/api/").status, 200);
     assert_eq!(seen.lock().unwrap()[0].target, "inner.localhost:80");
 }
+
+#[test]
+fn the_proxy_that_a_command_would_have_inherited_is_chosen_for_each_host() {
+    let (company, direct) = (Origin::start(Reply::ok().body("proxied,")), Origin::start(Reply::ok().body("direct,")));
+    let (tunnels, seen) = tunnelling_to(direct.port());
+    let port = direct.port();
+    // curl would pass the sidecar by for a host in no_proxy, so it is told not to.
+    let script = format!(
+        "curl -qsS --noproxy '' http://far.localhost:{port}/ http://near.localhost:{port}/ &&
+         curl -qsS --noproxy '' --proxytunnel http://far.localhost:{port}/ http://near.localhost:{port}/"
+    );
+    let launch = launch("{}").env("http_proxy", &company.url()).env("https_proxy", &tunnels.url());
+    let finished = launch.env("no_proxy", "near.localhost").args(&["--", "sh", "-c", &script]).spawn().wait();
+    assert_eq!(finished.stdout, "proxied,direct,direct,direct,", "{}", finished.stderr);
+    let [connect] = &seen.lock().unwrap()[..] else { panic!("expected one CONNECT") };
+    assert_eq!(connect.target, format!("far.localhost:{port}"));
+}

@@ -70,7 +70,7 @@ fn another_upstream_gets_the_whole_request_under_its_own_url_and_breaker() {
     assert_eq!((answer.status, answer.header("ampfuse-fallback")), (201, Some("upstream")));
     let seen = spare.last();
     assert_eq!((&*seen.target, seen.header("host")), ("/v2/item?q", Some(&*spare.authority())));
-    assert_eq!(seen.header_lines("via").join(", "), "1.1 ampfuse");
+    assert_eq!(seen.header_lines("cdn-loop"), ["ampfuse"]);
     assert!(seen.body == noise(200_000));
     assert_calls(&sidecar, "1 failure");
     assert_calls_of(&sidecar, "spare", "1 success");

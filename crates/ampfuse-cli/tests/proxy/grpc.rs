@@ -136,20 +136,29 @@ async fn a_stream_from_the_client_gets_its_one_answer() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_call_still_streaming_at_the_timeout_succeeds_and_goes_on() {
+async fn a_stream_outlives_the_timeout_and_is_judged_by_its_status() {
     for retry in ["off", "{retries: 1, methods: [POST]}"] {
         let stack = Stack::start(&format!("timeout: {LIMIT}, retry: {retry}, {BRITTLE}")).await;
         let (words, mut replies) = stack.converse().await;
         for word in ["before", "after"] {
             words.send(word.into()).unwrap();
             assert_eq!(replies.message().await.unwrap().unwrap(), word);
-            assert_calls(&stack.sidecar, "1 success, 1 in flight");
+            outlast_limit();
         }
         words.send("13".into()).unwrap();
         assert_eq!(replies.message().await.unwrap_err().code(), Code::Internal);
         drop(words);
-        assert_calls(&stack.sidecar, "1 success");
+        assert_calls(&stack.sidecar, "1 failure");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_stream_that_is_cut_for_silence_ends_with_a_status_that_says_so() {
+    let stack = Stack::start(&format!("idle_timeout: {LIMIT}")).await;
+    let status = stack.unary(Request::new("hang".into())).await.unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
+    assert!(status.message().contains("silent for 1.5s"), "{status:?}");
+    assert_calls(&stack.sidecar, "1 timeout");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -180,14 +189,14 @@ async fn every_answer_of_our_own_is_unavailable() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_caller_that_cancels_a_stream_is_ignored() {
+async fn a_caller_that_leaves_a_stream_after_a_message_has_succeeded() {
     let stack = Stack::start(&format!("hang_after: 1h, {BRITTLE}")).await;
     let (words, mut replies) = stack.converse().await;
     words.send("one".into()).unwrap();
     replies.message().await.unwrap();
     words.send("hang".into()).unwrap();
     drop((words, replies));
-    assert_calls(&stack.sidecar, "1 ignored");
+    assert_calls(&stack.sidecar, "1 success");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn repeated_fields_stay_apart_and_in_order() {
         cookies.iter().fold(Reply::ok().header("Keep-Alive", "1"), |reply, line| reply.header("Set-Cookie", line));
     let (origin, sidecar) = guarded(reply, "");
     let answer = sidecar.call(&Request::get("/api/").header("X-Tag", "2").header("X-Tag", "1"));
-    assert_eq!(answer.header_lines("set-cookie"), cookies);
+    assert_eq!(answer.header_lines("set-cookie"), cookies.map(|cookie| format!("{cookie}; Path=/api")));
     assert_eq!(origin.last().header_lines("x-tag"), ["2", "1"]);
 }
 
@@ -67,7 +67,7 @@ fn end_to_end_fields_pass_unchanged() {
     let answer = sidecar.call(&fields.iter().fold(Request::get("/api/"), |all, (name, value)| all.header(name, value)));
     let seen = origin.last();
     assert_eq!(fields.map(|(name, _)| seen.header(name)), fields.map(|(_, value)| Some(value)));
-    assert_eq!(seen.headers.len(), fields.len() + 2, "only Host and Via are added: {seen:?}");
+    assert_eq!(seen.headers.len(), fields.len() + 2, "only Host and CDN-Loop are added: {seen:?}");
     assert_eq!(answer.header_lines("date"), ["Mon, 01 Jan 2024 00:00:00 GMT"]);
     assert_eq!((answer.header("content-encoding"), &*answer.text()), (Some("br"), "ok"));
 }
@@ -82,11 +82,36 @@ fn host_comes_from_the_target() {
 }
 
 #[test]
-fn via_is_added_after_those_already_there() {
+fn a_forward_proxy_adds_via_after_those_already_there_and_a_gateway_adds_none() {
     let (origin, sidecar) = guarded(Reply::ok().header("Via", "1.1 cdn"), "");
-    let answer = sidecar.call(&Request::get("/api/").header("Via", "1.0 inner"));
-    assert_eq!(origin.last().header_lines("via").join(", "), "1.0 inner, 1.1 ampfuse");
-    assert_eq!(answer.header_lines("via").join(", "), "1.1 cdn, 1.1 ampfuse");
+    for (target, added) in [(origin.url() + "/", ", 1.1 ampfuse"), ("/api/".into(), "")] {
+        let answer = sidecar.call(&Request::get(&target).header("Via", "1.0 inner"));
+        assert_eq!(origin.last().header_lines("via").join(", "), format!("1.0 inner{added}"));
+        assert_eq!(answer.header_lines("via").join(", "), format!("1.1 cdn{added}"));
+    }
+}
+
+#[test]
+fn expect_reaches_the_upstream_since_a_signature_may_cover_it() {
+    let (origin, sidecar) = guarded(Reply::ok(), "");
+    assert_eq!(sidecar.call(&Request::post("/api/", "body").header("Expect", "100-continue")).status, 200);
+    assert_eq!((origin.last().header("expect"), &*origin.last().text()), (Some("100-continue"), "body"));
+}
+
+#[test]
+fn an_upstreams_proxy_status_is_kept() {
+    let (_origin, sidecar) = guarded(Reply::status(502).header("Proxy-Status", "edge; error=dns_error"), "");
+    assert_eq!(sidecar.get("/api/").header_lines("proxy-status"), ["edge; error=dns_error"]);
+}
+
+#[test]
+fn the_identity_coding_is_no_coding() {
+    let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\n";
+    let (origin, sidecar) = guarded(Reply::raw(format!("{head}\r\nwhole")).then_close(), "");
+    assert_eq!(sidecar.get("/api/").text(), "whole");
+    origin.set(Reply::raw(format!("{head}Content-Length: 5\r\n\r\nsized")).then_close());
+    assert_eq!(sidecar.get("/api/").text(), "sized");
+    assert_calls(&sidecar, "2 success");
 }
 
 #[test]

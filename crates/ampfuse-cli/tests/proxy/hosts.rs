@@ -112,21 +112,40 @@ fn a_denied_host_is_never_dialled() {
 
 #[test]
 fn its_own_listeners_are_denied_under_any_name() {
-    let (own, metrics) = (free_port(), free_port());
+    let metrics = free_port();
     for unlisted in ["guard", "forward"] {
-        let sidecar = serve(&format!(
-            "unlisted: {unlisted}
-metrics: {{listen: '127.0.0.1:{metrics}'}}
-upstreams: {{api: {{url: '{}', listen: '127.0.0.1:{own}'}}}}",
-            dead_url()
-        ));
-        for port in [sidecar.port, sidecar.admin_port, own, metrics] {
+        let sidecar = serve(&format!("unlisted: {unlisted}\nmetrics: {{listen: '127.0.0.1:{metrics}'}}"));
+        for port in [sidecar.port, sidecar.admin_port, metrics] {
             for host in ["127.0.0.1", "LOCALHOST.", "127.1", "2130706433", "0.0.0.0", "[::ffff:127.0.0.1]"] {
                 assert_ours(&sidecar.get(&format!("http://{host}:{port}/healthz")), 403, "http_request_denied");
                 assert_ours(&sidecar.conn().connect(&format!("{host}:{port}")).unwrap(), 403, "http_request_denied");
             }
         }
     }
+}
+
+#[test]
+fn the_gateway_and_own_ports_are_served_through_the_forward_proxy_and_nothing_else_of_ours_is() {
+    let (origin, own) = (Origin::with(|request| Reply::ok().body(request.target.clone())), free_port());
+    let file = gateway_file(&format!("{}/v1", origin.url()), &format!("listen: '127.0.0.1:{own}'"));
+    let sidecar = serve(&format!("unlisted: deny\n{file}"));
+    for host in ["127.0.0.1", "localhost", "api.localhost"] {
+        for (port, path) in [(sidecar.port, "/api/a?q"), (own, "/a?q")] {
+            assert_eq!(sidecar.get(&format!("http://{host}:{port}{path}")).text(), "/v1/a?q");
+            assert_eq!(tunnel(&sidecar, &format!("{host}:{port}")).get(path).text(), "/v1/a?q");
+        }
+    }
+    assert_calls(&sidecar, "12 success");
+
+    let [main, admin] = [sidecar.port, sidecar.admin_port].map(|port| format!("127.0.0.1:{port}"));
+    for url in
+        [format!("http://{main}/healthz"), format!("http://{admin}/api/breakers"), format!("https://{main}/api/")]
+    {
+        assert_ours(&sidecar.get(&url), 403, "http_request_denied");
+    }
+    assert_ours(&sidecar.conn().connect(&admin).unwrap(), 403, "http_request_denied");
+    assert_ours(&tunnel(&sidecar, &main).get(&format!("http://{admin}/healthz")), 404, "destination_not_found");
+    assert_ours(&tunnel(&sidecar, &main).connect(&main).unwrap(), 400, "http_request_error");
 }
 
 #[test]

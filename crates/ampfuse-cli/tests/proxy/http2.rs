@@ -3,10 +3,14 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread::sleep;
+use std::time::Duration;
 
-use ampfuse_testkit::{Conn, Gate, Message, Origin, Pki, Reply, Request, Server, Sidecar, eventually, together};
+use ampfuse_testkit::{
+    Conn, Gate, Message, Origin, Pki, Reply, Request, Server, Sidecar, Signal, eventually, together,
+};
 
-use crate::support::frames::{INTERNAL_ERROR, Peer, REFUSED_STREAM};
+use crate::support::frames::{HTTP_1_1_REQUIRED, INTERNAL_ERROR, Peer, REFUSED_STREAM};
 use crate::support::http2::{Caller, fields, upstream};
 use crate::support::*;
 
@@ -59,7 +63,7 @@ fn split_cookies_are_joined_for_an_http_1_upstream() {
     Caller::open(sidecar.port).call(request, "");
     let seen = origin.last();
     assert_eq!(seen.header_lines("cookie"), ["a=1; b=2; c=3"]);
-    assert_eq!((seen.header("via"), seen.header("transfer-encoding")), (Some("2 ampfuse"), None));
+    assert_eq!((seen.header("cdn-loop"), seen.header("transfer-encoding")), (Some("ampfuse"), None));
 }
 
 #[test]
@@ -205,14 +209,7 @@ fn a_refused_stream_is_sent_again_and_any_other_reset_is_a_failure() {
 
 #[test]
 fn an_upstream_that_refuses_every_stream_is_not_asked_for_ever() {
-    let refuse = |conn| {
-        let mut peer = Peer::accept(conn)?;
-        loop {
-            let (stream, _) = peer.request()?;
-            peer.reset(stream, REFUSED_STREAM)?;
-        }
-    };
-    let (_server, sidecar) = guarded_by_hand(refuse, "http2: true");
+    let (_server, sidecar) = guarded_by_hand(|conn| Peer::accept(conn)?.reset_all(REFUSED_STREAM), "http2: true");
     assert_eq!(sidecar.get("/api/").status, 502);
     assert_calls(&sidecar, "1 failure");
 }
@@ -231,7 +228,7 @@ fn after_a_trip_the_probe_does_not_use_a_connection_that_died_silently() {
 }
 
 #[test]
-fn pings_find_a_dead_connection_and_a_safe_request_on_it_is_sent_again() {
+fn a_dead_connection_is_found_and_a_safe_request_on_it_is_sent_again() {
     let (server, sidecar) = once(die_silently, BRITTLE);
     assert_eq!((statuses(&sidecar, 2), server.connections()), (vec![200, 200], 2));
     assert_calls(&sidecar, "2 success");
@@ -249,7 +246,7 @@ fn an_abandoned_upload_that_the_upstream_makes_no_room_for_is_not_kept() {
     let stall = |mut peer: Peer| peer.answer_early().and_then(|()| peer.fall_silent());
     let (server, sidecar) = once(stall, "idle_timeout: 500ms");
     let caller = Caller::open(sidecar.port);
-    // gRPC, so that it is not a ping that ends the connection.
+    // gRPC, whose connection is never closed while a call is on it.
     let request = to(&sidecar, "POST", "/api/").header("content-type", "application/grpc");
     drop(caller.begin(request, noise(4 * MIB)).unwrap());
     eventually("the connection is given up", || server.open_connections() == 0);
@@ -262,4 +259,118 @@ fn an_answer_that_has_all_arrived_holds_no_slot_while_its_caller_makes_no_room()
     let caller = Caller::with_window(sidecar.port, 0);
     let _unread = caller.begin(to(&sidecar, "GET", "/api/"), "").unwrap();
     assert_calls(&sidecar, "1 success");
+}
+
+#[test]
+fn refused_streams_cost_no_connection() {
+    let (server, sidecar) =
+        guarded_by_hand(|conn| Peer::accept(conn)?.reset_all(REFUSED_STREAM), "http2: true, trip: off");
+    assert_eq!((statuses(&sidecar, 10), server.connections()), (vec![502; 10], 1));
+}
+
+#[test]
+fn an_old_connection_that_keeps_refusing_is_left_for_a_new_one() {
+    let wear_out = |mut peer: Peer| peer.echo_one().and_then(|_| peer.reset_all(REFUSED_STREAM));
+    let (server, sidecar) = once(wear_out, BRITTLE);
+    assert_eq!(sidecar.get("/api/").status, 200);
+    sleep(Duration::from_secs(6));
+    assert_eq!((&*sidecar.call(&Request::post("/api/", "pay")).text(), server.connections()), ("pay", 2));
+}
+
+#[test]
+fn cancelled_calls_cost_no_connection() {
+    let arrived = Arc::new(AtomicUsize::new(0));
+    let counter = arrived.clone();
+    let never_answer = move |conn| {
+        let mut peer = Peer::accept(conn)?;
+        loop {
+            peer.request()?;
+            counter.fetch_add(1, SeqCst);
+        }
+    };
+    let (server, sidecar) = guarded_by_hand(never_answer, "http2: true, trip: off");
+    for count in 1..=100 {
+        let mut conn = sidecar.conn();
+        conn.send_request(&Request::get("/api/")).unwrap();
+        eventually("the call arrives", || arrived.load(SeqCst) == count);
+    }
+    // On a busy machine, a call may dial while the silent connection is being checked.
+    assert!(server.connections() <= 3, "{} connections", server.connections());
+}
+
+#[test]
+fn after_a_timeout_on_a_silent_connection_the_next_call_takes_another() {
+    let (server, sidecar) = once(die_silently, &format!("timeout: {LIMIT}, trip: off"));
+    assert_eq!((statuses(&sidecar, 3), server.connections()), (vec![200, 504, 200], 2));
+}
+
+#[test]
+fn time_for_which_the_sidecar_was_frozen_does_not_make_a_connection_dead() {
+    let (is_checked, gate) = (Gate::new(), Gate::new());
+    let (checked, held) = (is_checked.clone(), gate.clone());
+    let answer_after_check = move |conn| {
+        let mut peer = Peer::accept(conn)?;
+        let (stream, _) = peer.request()?;
+        peer.await_settings()?;
+        checked.open();
+        held.wait();
+        peer.answer(stream, b"late").and_then(|()| peer.fall_silent())
+    };
+    let (_server, sidecar) = guarded_by_hand(answer_after_check, "http2: true, timeout: 1m");
+    let mut conn = sidecar.conn();
+    conn.send_request(&Request::post("/api/", "once")).unwrap();
+    is_checked.wait();
+    sidecar.signal(Signal::STOP);
+    sleep(Duration::from_secs(12));
+    sidecar.signal(Signal::CONT);
+    outlast_limit();
+    gate.open();
+    assert_eq!(conn.response().unwrap().text(), "late");
+}
+
+#[test]
+fn an_upstream_that_requires_http_1_1_is_called_so_from_then_on() {
+    let pki = Pki::generate();
+    let by_reset: fn(Peer) -> io::Result<()> = |peer| peer.reset_all(HTTP_1_1_REQUIRED);
+    let by_goaway: fn(Peer) -> io::Result<()> =
+        |mut peer| peer.go_away_with(0, HTTP_1_1_REQUIRED).and_then(|()| peer.fall_silent());
+    for refuse in [by_reset, by_goaway] {
+        let config = preferring_http2(&pki);
+        let server = Server::start(move |conn| {
+            let mut conn = conn.tls_server(config.clone())?;
+            if conn.line()?.starts_with("PRI") {
+                return refuse(Peer::accept(conn)?);
+            }
+            loop {
+                conn.until("pay")?;
+                conn.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
+            }
+        });
+        let sidecar = gateway(&server.https_url(), &format!("{BRITTLE}, {}", trust(&pki)));
+        assert_eq!([(); 4].map(|()| sidecar.call(&Request::post("/api/", "pay")).status), [200; 4]);
+        assert_eq!(server.connections(), 2);
+        assert_calls(&sidecar, "4 success");
+    }
+}
+
+#[test]
+fn an_unread_stream_of_tiny_frames_is_held_compactly_and_delivered_whole() {
+    const LENGTH: usize = 60_000;
+    let sent = Gate::new();
+    let has_sent = sent.clone();
+    let dribble = move |conn| {
+        let mut peer = Peer::accept(conn)?;
+        for _ in 0..10 {
+            let (stream, _) = peer.request()?;
+            peer.dribble(stream, &noise(LENGTH))?;
+        }
+        has_sent.open();
+        peer.echo_all()
+    };
+    let (server, sidecar) = guarded_by_hand(dribble, "http2: true, timeout: 1m");
+    let caller = Caller::with_window(sidecar.port, 1_000);
+    let unread = [(); 10].map(|()| caller.begin(to(&sidecar, "GET", "/api/"), "").unwrap());
+    sent.wait();
+    assert_eq!((&*sidecar.call(&Request::post("/api/", "other")).text(), server.connections()), ("other", 1));
+    assert!(unread.into_iter().all(|answer| caller.finish(answer).unwrap().body == noise(LENGTH)));
 }

@@ -38,8 +38,8 @@ fn both_bodies_stream_at_once_and_outlive_the_timeout() {
 }
 
 #[test]
-fn the_verdict_falls_at_the_head_and_the_slot_is_held_to_the_end_of_the_body() {
-    let (_server, sidecar) = guarded_by_hand(echo_chunks, "concurrency: 1");
+fn a_verdict_at_the_head_still_holds_the_slot_to_the_end_of_the_body() {
+    let (_server, sidecar) = guarded_by_hand(echo_chunks, "concurrency: 1, judge: head");
     let mut conn = open_exchange(&sidecar);
     assert_calls(&sidecar, "1 success, 1 in flight");
     assert_ours(&sidecar.get("/api/"), 503, "connection_limit_reached");
@@ -73,7 +73,7 @@ fn a_body_that_breaks_off_is_never_ended_cleanly() {
         origin.queue([broken]);
         assert_aborted(sidecar.conn().try_call(&Request::get("/api/")));
     }
-    assert_calls(&sidecar, "3 success");
+    assert_calls(&sidecar, "3 failure");
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_reset_met_while_uploading_does_not_end_a_body_that_has_no_length() {
         conn.bytes(MIB)?;
         conn.reset()
     };
-    let (_server, sidecar) = guarded_by_hand(break_off, "");
+    let (_server, sidecar) = guarded_by_hand(break_off, "trip: off");
     for _ in 0..20 {
         let mut conn = sidecar.conn();
         conn.send(format!("POST /api/ HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 64 * MIB)).unwrap();

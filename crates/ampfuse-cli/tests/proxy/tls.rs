@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use ampfuse_testkit::{Origin, Pki, Reply, Request, Server, eventually};
+use ampfuse_testkit::{Identity, Origin, Pki, Process, Reply, Request, Server, clean_command, eventually};
+use tempfile::TempDir;
 
 use crate::support::*;
 
@@ -101,4 +102,60 @@ fn a_close_with_no_alert_cuts_short_only_a_body_that_has_no_length() {
     let sidecar = gateway(&server.https_url(), &trust(&pki));
     assert_eq!(sidecar.get("/api/sized").text(), "body");
     assert_aborted(sidecar.conn().try_call(&Request::get("/api/unsized")));
+}
+
+/// Runs `openssl` in a folder, and gives the identity that it wrote there.
+fn openssl(folder: &TempDir, arguments: &str) -> Identity {
+    let common = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem";
+    let mut command = clean_command("openssl");
+    let finished = Process::run(command.args(common.split(' ').chain(arguments.split(' '))).current_dir(folder));
+    assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+    Identity { cert: folder.path().join("cert.pem"), key: folder.path().join("key.pem") }
+}
+
+#[test]
+fn a_self_signed_certificate_works_as_its_own_ca_for_its_own_names_only() {
+    let pki = Pki::generate();
+    for (subject, status) in [
+        ("-subj /CN=localhost", 200),
+        ("-subj /CN=other -addext subjectAltName=DNS:localhost", 200),
+        ("-subj /CN=localhost -addext subjectAltName=DNS:other.test", 502),
+        ("-subj /O=localhost/CN=localhost.test", 502),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let identity = openssl(&folder, subject);
+        let origin = Origin::tls(pki.serving_as(&identity, false), Reply::ok());
+        let sidecar = serve(&format!(
+            "upstreams:
+               api: {{url: '{0}', tls: {{ca: {1:?}}}}}
+               by-address: {{url: 'https://{2}', tls: {{ca: {1:?}}}}}
+               stranger: {{url: '{0}', {3}}}",
+            origin.https_url(),
+            identity.cert,
+            origin.authority(),
+            trust(&pki)
+        ));
+        assert_eq!(sidecar.get("/api/").status, status, "{subject}");
+        assert!(assert_ours(&sidecar.get("/by-address/"), 502, "tls_certificate_error").contains("127.0.0.1"));
+        assert!(assert_ours(&sidecar.get("/stranger/"), 502, "tls_certificate_error").contains("put it in tls.ca"));
+    }
+}
+
+#[test]
+fn a_failed_handshake_says_what_to_change() {
+    let (pki, other) = (Pki::generate(), Pki::generate());
+    let plain = Server::start(|mut conn| {
+        conn.some()?;
+        conn.send("HTTP/1.1 400 Bad Request\r\n\r\n")?;
+        conn.rest().map(drop)
+    });
+    let closing = Server::start(|mut conn| conn.some().map(drop));
+    let (stranger, mutual) =
+        (Origin::tls(other.serving(), Reply::ok()), Origin::tls(pki.serving_as(&pki.server, true), Reply::ok()));
+    for (server, words) in
+        [(&plain, "write http://"), (&closing, "speaks no TLS"), (&*stranger, "tls.ca"), (&*mutual, "tls.cert")]
+    {
+        let answer = gateway(&server.https_url(), &trust(&pki)).get("/api/");
+        assert!(answer.status == 502 && answer.text().contains(words), "{}", answer.text());
+    }
 }

@@ -84,14 +84,30 @@ fn any_answer_but_200_closes_the_connection() {
 }
 
 #[test]
-fn an_open_breaker_dials_nothing_and_leaves_open_tunnels_alone() {
-    let (server, sidecar) = behind(echo, "");
+fn a_breaker_that_trips_dials_nothing_and_leaves_open_tunnels_alone() {
+    let echo_unless_told =
+        |mut conn: Conn| if conn.bytes(1)? == b"!" { Ok(()) } else { conn.send("?").and_then(|()| conn.echo()) };
+    let (server, sidecar) = behind(echo_unless_told, BRITTLE);
     let mut open = tunnel(&sidecar, &server.authority());
-    assert_echoes(&mut open, "before");
-    sidecar.force("api", "open");
+    assert_echoes(&mut open, "?");
+    let mut failing = tunnel(&sidecar, &server.authority());
+    failing.send("!").unwrap();
+    sidecar.await_state("api", "open");
     assert_refused(&sidecar.conn().connect(&server.authority()).unwrap());
     assert_echoes(&mut open, "after");
-    assert_eq!(server.connections(), 1);
+    assert_eq!(server.connections(), 2);
+}
+
+#[test]
+fn a_force_to_open_ends_the_breakers_tunnels_and_no_others() {
+    let ((server, sidecar), other) = (behind(echo, ""), Server::start(echo));
+    let [mut used, mut unused, mut bystander] = [&server, &server, &other].map(|to| tunnel(&sidecar, &to.authority()));
+    sidecar.force("api", "closed");
+    assert_echoes(&mut used, "before");
+    sidecar.force("api", "open");
+    assert!(used.ends() && unused.ends());
+    assert_echoes(&mut bystander, "after");
+    assert_calls(&sidecar, "1 success, 1 ignored");
 }
 
 #[test]

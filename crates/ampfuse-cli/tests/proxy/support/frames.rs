@@ -18,6 +18,7 @@ const STATUS_200: u8 = 0x88;
 
 pub const INTERNAL_ERROR: u32 = 2;
 pub const REFUSED_STREAM: u32 = 7;
+pub const HTTP_1_1_REQUIRED: u32 = 13;
 
 pub struct Peer(Conn);
 
@@ -65,8 +66,32 @@ impl Peer {
     /// Answers the next request with 200 and its own body.
     pub fn echo_one(&mut self) -> io::Result<u32> {
         let (stream, body) = self.request()?;
+        self.answer(stream, &body).map(|()| stream)
+    }
+
+    pub fn answer(&mut self, stream: u32, body: &[u8]) -> io::Result<()> {
         self.send(HEADERS, END_HEADERS, stream, &[STATUS_200])?;
-        self.send(DATA, END_STREAM, stream, &body).map(|()| stream)
+        self.send(DATA, END_STREAM, stream, body)
+    }
+
+    /// Answers with a frame for each byte of `body`.
+    pub fn dribble(&mut self, stream: u32, body: &[u8]) -> io::Result<()> {
+        self.send(HEADERS, END_HEADERS, stream, &[STATUS_200])?;
+        self.0.send(body.iter().flat_map(|&byte| encode(DATA, 0, stream, &[byte])).collect::<Vec<_>>())?;
+        self.send(DATA, END_STREAM, stream, &[])
+    }
+
+    /// Reads up to the next settings, and does not acknowledge them.
+    pub fn await_settings(&mut self) -> io::Result<()> {
+        while !matches!(self.frame()?, Frame { kind: SETTINGS, flags: 0, .. }) {}
+        Ok(())
+    }
+
+    pub fn reset_all(mut self, code: u32) -> io::Result<()> {
+        loop {
+            let (stream, _) = self.request()?;
+            self.reset(stream, code)?;
+        }
     }
 
     /// Sends the head of an answer to the first request without waiting for its body, and makes no room for that.
@@ -106,7 +131,11 @@ impl Peer {
 
     /// Declares that no stream after `last` was processed.
     pub fn go_away(&mut self, last: u32) -> io::Result<()> {
-        self.send(GOAWAY, 0, 0, &[last.to_be_bytes(), [0; 4]].concat())
+        self.go_away_with(last, 0)
+    }
+
+    pub fn go_away_with(&mut self, last: u32, code: u32) -> io::Result<()> {
+        self.send(GOAWAY, 0, 0, &[last.to_be_bytes(), code.to_be_bytes()].concat())
     }
 
     /// Answers nothing more, not even a ping, and keeps the socket open.
@@ -121,7 +150,11 @@ impl Peer {
     }
 
     fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> io::Result<()> {
-        let length = (payload.len() as u32).to_be_bytes();
-        self.0.send([&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat())
+        self.0.send(encode(kind, flags, stream, payload))
     }
+}
+
+fn encode(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
