@@ -13,7 +13,7 @@ fn clean() -> Value {
     replayed(POLICY, jsonl(&outages()))
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).expect("it writes to memory");
     encoder.finish().expect("it writes to memory")
@@ -45,6 +45,23 @@ fn a_missing_column_is_named_with_the_flag_that_maps_it() {
         assert_refused(run(&["replay", "log"], POLICY, &log), &["no column \"time\"", "\"ts\"", "--column time=NAME"]);
         assert_eq!(parsed(run(&["replay", "log", "--json", "--column", "time=TS"], POLICY, log)), clean());
     }
+}
+
+#[test]
+fn a_duration_is_read_only_in_a_stated_unit() {
+    for (name, scale) in [("duration_s", 1e-3), ("duration_ms", 1.0), ("duration_us", 1e3), ("duration_ns", 1e6)] {
+        let log = table("time,upstream,status,took", |row| {
+            format!("{},pay,{},{}", NOON + row.at, row.status, f64::from(row.duration) * scale)
+        });
+        assert_refused(run(&["replay", "log"], POLICY, &log), &["duration_UNIT=NAME", "s, ms, us or ns"]);
+        assert_eq!(
+            parsed(run(&["replay", "log", "--json", "--column", &format!("{name}=took")], POLICY, &log)),
+            clean()
+        );
+        assert_eq!(replayed(POLICY, log.replace("took", name)), clean());
+    }
+    let wide: serde_json::Map<_, _> = (0..40).map(|number| (format!("key{number}"), json!(1))).collect();
+    assert_refused(run(&["replay", "log"], POLICY, json!(wide).to_string()), &["\"key0\"", "\"key39\""]);
 }
 
 #[test]
@@ -142,7 +159,21 @@ fn a_log_that_is_mostly_unreadable_is_refused_with_the_cause() {
     assert_refused(replay(&[], "[\n  {\n    \"time\": 1\n  }\n]\n"), &["jq"]);
     assert_refused(replay(&["--format", "haproxy"], &jsonl(&outages())), &["option httplog"]);
     assert_refused(replay(&["absent"], ""), &["cannot read absent"]);
-    assert_refused(replay(&["--report", "./log"], ""), &["overwrite"]);
+}
+
+#[test]
+fn a_report_replaces_only_a_report() {
+    let (folder, log) = (tempfile::tempdir().unwrap(), jsonl(&outages()));
+    let path = folder.path().join("other");
+    let report_over = |command| run(&[command, "log", "--report", &path.to_string_lossy()], "{}", &log);
+    for content in [&log, POLICY, "<!doctype html><title>Ours</title>"] {
+        std::fs::write(&path, content).unwrap();
+        assert_refused(report_over("replay"), &["not a report"]);
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), content);
+    }
+    std::fs::write(&path, "").unwrap();
+    assert_eq!(["replay", "tune", "replay"].map(|command| report_over(command).code), [Some(0); 3]);
+    assert_refused(run(&["replay", "log", "--report", "./log"], "{}", ""), &["overwrite a log"]);
 }
 
 #[test]

@@ -120,3 +120,35 @@ fn a_sidecar_that_observes_and_a_replay_of_its_log_agree_on_the_trips() {
     assert_eq!(sidecar.metric("ampfuse_transitions_total", &[("breaker", "pay"), ("to", "closed")]), Some(3.0));
     assert_eq!(replayed(&config, log())["upstreams"][0]["trips"], 3);
 }
+
+#[test]
+fn the_report_of_an_outage_in_the_default_mode_agrees_with_the_sidecars_counters() {
+    let origin = Origin::start(Reply::ok());
+    let config = format!("upstreams: {{pay: {{url: '{}'}}}}", origin.url());
+    let sidecar = Launch::new(BINARY).config(&config).args(&["--access-log", "access.log"]).start();
+    let mut statuses = Vec::new();
+    let mut call_until = |status, times| {
+        let from = statuses.len();
+        eventually("enough calls have ended so", || {
+            statuses.extend((0..10).map(|_| sidecar.get("/pay/").status));
+            statuses[from..].iter().filter(|seen| **seen == status).count() >= times
+        });
+    };
+    call_until(200, 50);
+    origin.set(Reply::status(500));
+    call_until(503, 100);
+    origin.set(Reply::ok());
+    call_until(200, 50);
+    let log = || fs::read_to_string(sidecar.path("access.log")).unwrap();
+    eventually("every call is logged", || log().lines().count() == statuses.len());
+
+    let pay = &replayed(&config, log())["upstreams"][0];
+    let counter = |name, label| sidecar.metric(name, &[("breaker", "pay"), label]).unwrap() as u64;
+    let [good, bad] = ["success", "failure"].map(|outcome| counter("ampfuse_calls_total", ("outcome", outcome)));
+    let refused = sidecar.metric("ampfuse_refused_total", &[("breaker", "pay")]).unwrap() as u64;
+    assert_eq!([&pay["calls"], &pay["bad_calls"], &pay["refused_in_log"]], [good + bad, bad, refused]);
+    assert_eq!(pay["trips"], counter("ampfuse_transitions_total", ("to", "closed")));
+    let text = stdout(run(&["replay", "log"], &config, log()));
+    assert_has(&text, &["Incident", "mode: observe", &format!("and {} unknown", pay["refused_in_log"])]);
+    assert!(!text.contains("outside any incident"), "{text}");
+}

@@ -2,6 +2,8 @@
 
 mod input;
 mod live;
+mod parts;
+mod proxies;
 mod replay;
 mod synthetic;
 mod tune;

@@ -21,6 +21,7 @@ fn known_outages_give_exact_figures_in_either_mode() {
     let pay = json!({
         "name": "pay", "calls": 2000, "trips": 2, "open_seconds": 60.23,
         "bad_calls": 400, "bad_calls_spared": 390, "good_calls_refused": 210, "good_calls_cut": 0,
+        "throttled_seconds": 0.0, "calls_moved": 0, "refused_in_log": 0,
     });
     for policy in [POLICY.to_owned(), POLICY.replace("timeout", "mode: observe, timeout")] {
         let report = replayed(&policy, jsonl(&outages()));
@@ -106,6 +107,45 @@ fn text_and_page_time_each_incident_and_list_other_trips() {
             &["Trip outside any incident", "2024-05-01 12:03:00", "3 calls failed in a row", "less load"],
         );
     }
+}
+
+#[test]
+fn a_trip_inside_an_incident_has_its_reason() {
+    let (done, page) = with_page("replay", POLICY, &jsonl(&outages()));
+    for form in [stdout(done), page] {
+        assert_eq!(form.matches("5 calls failed in a row").count(), 2, "{form}");
+    }
+}
+
+#[test]
+fn refusals_in_the_log_are_counted_drawn_and_continue_an_incident() {
+    let line = |row: &Row| match row.at {
+        30_300..85_000 => jsonl(&[Row { status: 0, ..*row }]).replace('}', r#","outcome":"refused"}"#),
+        _ => jsonl(&[*row]),
+    };
+    let log: String = rows(120, |second| (if second == 30 { 503 } else { 200 }, 5)).iter().map(line).collect();
+    let policy = "defaults: {trip: {consecutive: 3}}";
+    let report = replayed(policy, &log);
+    assert_eq!([&report["left_out"], &report["upstreams"][0]["refused_in_log"]], [547, 547]);
+    let (done, page) = with_page("replay", policy, &log);
+    assert_has(&page, &[r#"<path class="refused" d="M"#]);
+    for form in [stdout(done), page] {
+        assert_has(&form, &["refused 547 calls", "mode: observe", "54.9 s", "3 of 3, and 547 unknown"]);
+        assert!(!form.contains("outside any incident"), "{form}");
+    }
+    assert_has(&run(&["tune", "log"], policy, log).stderr, &["no other policy can be judged"]);
+}
+
+#[test]
+fn the_default_policy_tests_a_throttle_on_scattered_errors_and_lets_go() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut row =
+        |at| Row { at, upstream: "pay", status: if at > 20_000 && rng.f64() < 0.5 { 503 } else { 200 }, duration: 20 };
+    let log = jsonl(&(0..140_000).step_by(10).map(&mut row).collect::<Vec<_>>());
+    let pay = &replayed("{}", &log)["upstreams"][0];
+    assert!((0.1..20.0).contains(&pay["throttled_seconds"].as_f64().unwrap()), "{pay}");
+    assert!(pay["good_calls_refused"].as_u64() < Some(600), "{pay}");
+    assert_has(&with_page("replay", "{}", &log).1, &["Throttled", r#"<path class="throttled" d="M"#]);
 }
 
 #[test]

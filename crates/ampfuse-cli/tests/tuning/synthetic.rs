@@ -63,20 +63,20 @@ pub struct Row {
 impl Kind {
     /// Poisson arrivals without end. Calm lasts 2 to 6 minutes, and trouble 20 to 100 s.
     pub fn rows(self, seed: u64) -> impl Iterator<Item = Row> {
-        let (mut dice, mut now, mut trouble) = (Rng::with_seed(seed), 0.0, 0.0..0.0);
+        let (mut rng, mut now, mut trouble) = (Rng::with_seed(seed), 0.0, 0.0..0.0);
         std::iter::repeat_with(move || {
-            now -= (1.0 - dice.f64()).ln() / self.rate;
+            now -= (1.0 - rng.f64()).ln() / self.rate;
             if now >= trouble.end {
-                let start = now + 120.0 + 240.0 * dice.f64();
-                trouble = start..start + 20.0 + 80.0 * dice.f64();
+                let start = now + 120.0 + 240.0 * rng.f64();
+                trouble = start..start + 20.0 + 80.0 * rng.f64();
             }
-            let (roll, usual) = (dice.f64(), 40.0 * (dice.f64() + dice.f64() + dice.f64() - 1.5).exp());
+            let (roll, usual) = (rng.f64(), 40.0 * (rng.f64() + rng.f64() + rng.f64() - 1.5).exp());
             let (status, duration_ms) = match if trouble.contains(&now) { self.trouble } else { Trouble::None } {
                 Trouble::Errors(share) if roll < share => (503, 5.0),
                 Trouble::Flapping(turn) if (now - trouble.start) % (2.0 * turn) < turn => (503, 5.0),
                 Trouble::Slowdown => (200, 3000.0 + 5000.0 * roll),
                 Trouble::Hang => (504, 10_000.0),
-                _ => (if dice.f64() < self.errors { 500 } else { 200 }, usual),
+                _ => (if rng.f64() < self.errors { 500 } else { 200 }, usual),
             };
             Row { time: EPOCH + now, status, duration_ms }
         })

@@ -19,10 +19,13 @@ fn tuned(flags: &[&str], config: &str, rows: &[Row]) -> String {
 #[test]
 fn the_tuned_file_keeps_addresses_explains_itself_and_is_checked_on_unfitted_calls() {
     let (done, page) = with_page("tune", SLUGGISH, &jsonl(&outages()));
-    assert_has(&done.stderr, &["2 incidents", "Whole log, before", "Unfitted part, after"]);
-    assert_has(&page, &["State before", "State after", "<td>open_for</td><td>2m</td>", "Unfitted part, after"]);
+    assert_has(&done.stderr, &["2 incidents", "Whole log, before", "Part set aside, after"]);
+    assert_has(
+        &page,
+        &["State before", "State after", r#">open_for</td><td data-head="Before">2m<"#, "Part set aside, after"],
+    );
     let file = stdout(done);
-    assert_has(&file, &["# Opens when", "# Probes after", "with the former trip"]);
+    assert_has(&file, &["# tune: The log has", "with the former trip", "with the former open_for"]);
     assert_eq!(checked(&file)["upstreams"]["pay"]["url"], "http://127.0.0.1:9/v1");
     let after = &replayed(&file, jsonl(&outages()))["upstreams"][0];
     assert!(
@@ -32,17 +35,41 @@ fn the_tuned_file_keeps_addresses_explains_itself_and_is_checked_on_unfitted_cal
 }
 
 #[test]
+fn a_native_file_keeps_its_comments_variables_and_relative_paths() {
+    let file = "# Ask first.\nupstreams:\n  pay:\n    url: https://${HOST:-pay.example} # the old host\n    \
+                tls: {ca: ./ca.pem}\n    open_for: 10m # agreed in May\n";
+    let pki = ampfuse_testkit::Pki::generate();
+    let ca = std::fs::read(&pki.ca).unwrap();
+    let tune = |file: &str| {
+        let launch = Launch::new(BINARY).config(file).file("ca.pem", &ca).file("log", jsonl(&outages()));
+        stdout(launch.args(&["tune", "log"]).finish())
+    };
+    let once = tune(file);
+    file.lines().filter(|line| !line.contains("10m")).for_each(|line| assert_has(&once, &[line]));
+    assert!(once.contains(" # agreed in May") && !once.contains("10m"), "{once}");
+    assert_eq!(tune(&once).matches("Written by").count(), 1);
+}
+
+#[test]
+fn steady_errors_do_not_keep_a_long_wait_in_place() {
+    let (mut rows, mut rng) = (outages(), fastrand::Rng::with_seed(1));
+    rows.iter_mut().filter(|_| rng.f64() < 0.3).for_each(|row| row.status = 500);
+    let after = &replayed(&tuned(&[], SLUGGISH, &rows), jsonl(&rows))["upstreams"][0];
+    assert!(after["open_seconds"].as_f64() < Some(55.0) && after["bad_calls_spared"].as_u64() > Some(250), "{after}");
+}
+
+#[test]
 fn tuning_a_tuned_file_changes_nothing() {
     let once = tuned(&[], SLUGGISH, &outages());
     let twice = tuned(&[], &once, &outages());
-    assert_has(&twice, &["this one is kept"]);
+    assert!(once.contains("the former") && !twice.contains("the former"), "{twice}");
     assert_eq!(checked(&twice), checked(&once));
 }
 
 #[test]
 fn the_weight_trades_good_calls_for_bad_ones() {
-    let (mut rows, mut dice) = (outages(), fastrand::Rng::with_seed(1));
-    rows.iter_mut().filter(|_| dice.f64() < 0.4).for_each(|row| row.status = 200);
+    let (mut rows, mut rng) = (outages(), fastrand::Rng::with_seed(1));
+    rows.iter_mut().filter(|_| rng.f64() < 0.4).for_each(|row| row.status = 200);
     let spared = |weight| {
         let report = replayed(&tuned(&["--weight", weight], "{}", &rows), jsonl(&rows));
         report["upstreams"][0]["bad_calls_spared"].as_u64().unwrap()
@@ -60,17 +87,16 @@ fn a_policy_that_fails_on_the_unfitted_calls_is_not_recommended() {
 }
 
 #[test]
-fn with_no_incident_noisier_traffic_gets_a_higher_threshold() {
-    let advice = |errors| {
-        let (mut rows, mut dice) = (rows(300, |_| (200, 300)), fastrand::Rng::with_seed(1));
-        rows.iter_mut().filter(|_| dice.f64() < errors).for_each(|row| row.status = 500);
-        let file = tuned(&[], "{}", &rows);
+fn with_no_incident_unfit_rules_give_way_to_the_defaults_which_cannot_be_beaten() {
+    let (mut rows, mut rng) = (rows(300, |_| (200, 300)), fastrand::Rng::with_seed(1));
+    rows.iter_mut().filter(|_| rng.f64() < 0.1).for_each(|row| row.status = 500);
+    for config in ["{}", "defaults: {trip: off}", "defaults: {trip: {consecutive: 4}}"] {
+        let file = tuned(&[], config, &rows);
+        assert_has(&file, &["cannot be beaten"]);
         assert_eq!(replayed(&file, jsonl(&rows))["upstreams"][0]["trips"], 0);
-        checked(&file)["upstreams"]["pay"].clone()
-    };
-    let (clean, noisy) = (advice(0.0), advice(0.1));
-    assert_eq!([&clean["trip"]["consecutive"], &noisy["trip"]["consecutive"]], [5, 15]);
-    assert_eq!(clean["timeout"], "1s");
+        let pay = &checked(&file)["upstreams"]["pay"];
+        assert_eq!((&pay["trip"], &pay["timeout"]), (&checked("{}")["defaults"]["trip"], &json!("1s")));
+    }
 }
 
 #[test]

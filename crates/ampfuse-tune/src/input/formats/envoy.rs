@@ -1,0 +1,107 @@
+//! Envoy's access log and Istio's, as text or JSON. Istio's text has more fields between the same ones.
+
+use ampfuse_config::canonical_host;
+
+use super::columns::{Cells, Column, Key, duration_key, key};
+use super::fields::{Field, Fields, begins_like, without_container};
+use super::values::{self, MILLISECONDS};
+use super::{LoggedCall, ParseError, Parsed, Reported, SWITCHING_PROTOCOLS, UNNAMED_UPSTREAM, is_nameless};
+use crate::call::Micros;
+
+/// The flags of requests that Envoy refused itself: by its breaker, a missing route or cluster, a rate limit,
+/// authorization, overload, a bad request or a failed health check.
+const OWN_REFUSALS: [&str; 12] = ["UO", "NR", "NC", "NFCF", "RL", "RLSE", "UAEX", "OM", "DO", "DPE", "IH", "LH"];
+/// No healthy host, a connection that failed, and a name that was not found.
+const NO_CONNECTION: [&str; 3] = ["UH", "UF", "DF"];
+/// The upstream closed the connection, reset the stream, or broke the protocol.
+const BROKEN_OFF: [&str; 3] = ["UC", "UR", "UPE"];
+const TIMED_OUT: &str = "UT";
+
+/// Envoy has no default JSON format. These are Istio's keys, and those of Envoy Gateway where they differ.
+pub static KEYS: [Key; 15] = [
+    key("start_time", Column::Time),
+    key("timestamp", Column::Time),
+    key("time", Column::Time),
+    key("authority", Column::Upstream),
+    key(":authority", Column::Upstream),
+    key("upstream_cluster", Column::Route),
+    key("response_code", Column::Status),
+    key("response_flags", Column::Cause),
+    duration_key("duration", MILLISECONDS),
+    key("upstream_service_time", Column::HeadTime),
+    key("x-envoy-upstream-service-time", Column::HeadTime),
+    key("upstream_host", Column::Server),
+    key("method", Column::Method),
+    key("path", Column::Path),
+    key("x-envoy-origin-path", Column::Path),
+];
+
+pub fn read(line: &str) -> Result<Parsed<'_>, ParseError> {
+    let non_request = || is_non_request(line).then_some(Parsed::NonRequest);
+    request(line).or_else(non_request).ok_or(ParseError::Shape("a line of Envoy's or Istio's default log"))
+}
+
+pub fn read_json(mut cells: Cells<'_>) -> Result<Parsed<'_>, ParseError> {
+    let time = values::time(cells.text(Column::Time))?;
+    let upstream =
+        cells.take(Column::Upstream).or_else(|| cells.take(Column::Route)).unwrap_or(UNNAMED_UPSTREAM.into());
+    if is_nameless(&upstream) {
+        return Ok(Parsed::NoCall);
+    }
+    let Some(reported) = reported(values::status(cells.text(Column::Status))?, cells.text(Column::Cause)) else {
+        return Ok(Parsed::NoCall);
+    };
+    let (to_head, total) = (milliseconds(cells.text(Column::HeadTime)), Some(cells.duration(Some('.'))?));
+    let [method, path] = [Column::Method, Column::Path].map(|column| cells.take(column).unwrap_or_default());
+    let call = LoggedCall::new(time, canonical_host(&upstream).into_owned(), reported);
+    Ok(Parsed::Call(LoggedCall { to_head, total, method, path, ..call }))
+}
+
+fn request(line: &str) -> Option<Parsed<'_>> {
+    let (date, mut fields) = Fields::after_date(line)?;
+    let (time, request) = (values::time(date).ok()?, fields.quoted()?);
+    let reported = reported(values::status(fields.bare()?).ok()?, fields.bare()?);
+    let total = values::length(third_number_in_a_row(&mut fields)?, MILLISECONDS);
+    let to_head = milliseconds(fields.next()?.text());
+    // X-Forwarded-For, the user agent and the request's id come first.
+    fields.nth(2)?;
+    let upstream = canonical_host(fields.quoted()?);
+    let Some(reported) = reported.filter(|_| !is_nameless(&upstream)) else { return Some(Parsed::NoCall) };
+    Some(Parsed::Call(LoggedCall { to_head, total, ..LoggedCall::new(time, upstream, reported) }.with_request(request)))
+}
+
+fn milliseconds(text: &str) -> Option<Micros> {
+    values::length(text.parse().ok()?, MILLISECONDS)
+}
+
+/// `None` if Envoy refused the request itself.
+fn reported(status: u16, flags: &str) -> Option<Reported> {
+    let has = |wanted: &[&str]| flags != "-" && flags.split(',').any(|flag| wanted.contains(&flag));
+    Some(match status {
+        _ if has(&OWN_REFUSALS) => return None,
+        0 | 500.. if has(&NO_CONNECTION) => Reported::NO_CONNECTION,
+        0 | 500.. if has(&BROKEN_OFF) || has(&[TIMED_OUT]) => Reported::NO_ANSWER,
+        // Envoy answers every failure, so it sent no status only if the caller had left.
+        0 => Reported::CANCELLED,
+        // Either side may end an upgraded connection as it likes.
+        _ if status != SWITCHING_PROTOCOLS && has(&BROKEN_OFF) => Reported::BROKEN_BODY,
+        _ => Reported::Status(status),
+    })
+}
+
+/// The duration follows the bytes received and sent, wherever a version puts those.
+fn third_number_in_a_row(fields: &mut Fields<'_>) -> Option<f64> {
+    let mut run = 0;
+    fields.find_map(|field| {
+        let number = if let Field::Bare(word) = field { word.parse::<u64>().ok() } else { None };
+        run = if number.is_some() { run + 1 } else { 0 };
+        number.filter(|_| run == 3).map(|number| number as f64)
+    })
+}
+
+/// Envoy's own log, or that of Istio's agent.
+pub fn is_non_request(line: &str) -> bool {
+    let line = without_container(line);
+    (begins_like(line, "[9999-99-99 99:99:99") && line.contains("]["))
+        || (begins_like(line, "9999-99-99T99:99:99") && line.contains("Z\t"))
+}
