@@ -5,6 +5,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ampfuse_config::{Secret, canonical_host};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -14,18 +15,17 @@ use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use subtle::ConstantTimeEq;
 
 use super::error::ApiError;
-use crate::config::{Secret, canonical_host};
 use crate::state::Sidecar;
 
 pub async fn require_token(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next) -> Response {
-    if sidecar.config.load().admin_token.as_ref().is_none_or(|token| bears(request.headers(), token)) {
+    if sidecar.config.load().admin_token.as_ref().is_none_or(|token| has_token(request.headers(), token)) {
         return next.run(request).await;
     }
     let message = "The admin token is missing or wrong. Send it as \"Authorization: Bearer TOKEN\".";
     ([(WWW_AUTHENTICATE, "Bearer realm=\"ampfuse\"")], ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
 }
 
-/// Keeps out web pages, which can reach loopback from an operator's browser directly or by rebinding their name.
+/// Keeps out other sites' pages, which can reach loopback from an operator's browser, directly or by DNS rebinding.
 pub async fn require_local_without_token(
     State(sidecar): State<Arc<Sidecar>>,
     request: Request,
@@ -37,7 +37,7 @@ pub async fn require_local_without_token(
     Ok(next.run(request).await)
 }
 
-fn bears(headers: &HeaderMap, Secret(token): &Secret) -> bool {
+fn has_token(headers: &HeaderMap, Secret(token): &Secret) -> bool {
     const SCHEME: &[u8] = b"Bearer ";
     let credentials = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(SCHEME.len()));
     // A token from a mounted secret often ends in a newline, which no header can hold.
@@ -51,7 +51,7 @@ fn is_local(headers: &HeaderMap) -> Result<(), &'static str> {
     let Some(host) = host.filter(|host| is_loopback(host.host())) else {
         return Err("Without an admin_token, the Host must be a loopback name, such as localhost.");
     };
-    // The port counts, because another one is another program's page.
+    // The port must match too, since a page from another port belongs to another program.
     let is_ours = |origin: &HeaderValue| {
         Uri::try_from(origin.as_bytes())
             .is_ok_and(|origin| origin.host().is_some_and(is_loopback) && origin.port_u16() == host.port_u16())
@@ -94,7 +94,7 @@ mod tests {
             let Ok(value) = HeaderValue::try_from(text) else { return Ok(()) };
             let headers = HeaderMap::from_iter([HOST, ORIGIN, AUTHORIZATION].map(|name| (name, value.clone())));
             prop_assert!(is_local(&headers).is_err());
-            prop_assert!(!bears(&headers, &Secret("longer than any of them".into())));
+            prop_assert!(!has_token(&headers, &Secret("longer than any of them".into())));
         }
     }
 }

@@ -10,9 +10,8 @@ use serde::Serialize;
 
 use super::Admin;
 use super::error::ApiError;
-use super::history::{STEPS, Scale};
-use super::units::{Millis, timestamp};
-use super::view::Traffic;
+use super::history::{STEPS, Scale, traffic};
+use crate::api::{Millis, Traffic, timestamp};
 
 const MAX_BREAKERS: usize = 100;
 
@@ -43,7 +42,7 @@ pub async fn history(State(admin): State<Admin>, RawQuery(query): RawQuery) -> R
         let steps = samples.points(&name, scale).map(|point| Step {
             steps_ago: latest - point.step,
             state: point.state.as_str(),
-            traffic: Traffic::new(Some(point), step_seconds.min(samples.seconds() - point.step * step_seconds)),
+            traffic: traffic(Some(point), step_seconds.min(samples.seconds() - point.step * step_seconds)),
             timeout_ms: point.timeout().map(Millis),
         });
         let steps = steps.collect();

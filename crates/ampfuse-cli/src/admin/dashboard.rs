@@ -24,7 +24,8 @@ pub fn routes() -> Router<Admin> {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "page.css", "breakers.css";
         "text/javascript; charset=utf-8":
-            "api.js", "charts.js", "dialogs.js", "dom.js", "events.js", "format.js", "list.js", "main.js", "row.js";
+            "api.js", "card.js", "charts.js", "dialogs.js", "dom.js", "events.js", "filter.js", "format.js",
+            "health.js", "list.js", "main.js", "members.js", "notices.js", "overview.js";
     };
     let router = Router::new().route("/", get(page));
     assets.into_iter().fold(router, |router, (path, kind, content)| router.route(path, get((headers(kind), content))))

@@ -18,6 +18,8 @@ use crate::state::Sidecar;
 pub struct Start {
     /// Begin with the kept events whose `seq` is above this. By default, only new ones are sent.
     after: Option<u64>,
+    /// With `false`, end after the kept events.
+    follow: Option<bool>,
 }
 
 pub async fn events(
@@ -27,10 +29,14 @@ pub async fn events(
 ) -> Result<impl IntoResponse, ApiError> {
     let Query(start) = start.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
-    let reader = sidecar.events.subscribe(resumed.or(start.after));
+    let mut reader = sidecar.events.subscribe(resumed.or(start.after));
     let token = sidecar.config.load().admin_token.clone();
-    let batches = stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) })
-        // A change of token is a reload, and so an event: whoever had the old one hears nothing after it.
+    let batches = match start.follow {
+        Some(false) => stream::iter(reader.take()).left_stream(),
+        _ => stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) }).right_stream(),
+    };
+    let batches = batches
+        // The stream ends when the token changes. That takes a reload, which is an event, so this check runs at once.
         .take_while(move |_| std::future::ready(sidecar.config.load().admin_token == token));
     let frames = batches.flat_map(|batch| {
         let notice = (batch.dropped > 0).then(|| Event::default().comment(format!("dropped {}", batch.dropped)));

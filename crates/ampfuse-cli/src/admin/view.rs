@@ -1,132 +1,62 @@
-//! The API's JSON. The commands read and write the same types.
+//! Turns a breaker into the API's JSON.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use ampfuse::{LimitChange, Mode};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use ampfuse::Mode;
+use ampfuse_config::Config;
+use ampfuse_proxy::{BreakerEntry, Breakers};
 
-use super::history::{Point, Samples};
-use super::units::{LimitMove, Millis, timestamp};
-use crate::config::Config;
-use crate::state::Watched;
+use super::history::{Samples, traffic};
+use crate::api::{BreakerView, Calls, Condition, Fleet, Forced, LastTrip, Millis, ThrottleView, timestamp, to_tenths};
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BreakerView {
-    pub name: String,
-    pub upstreams: Vec<String>,
-    pub state: String,
-    pub mode: String,
-    pub forced: Option<Forced>,
-    pub calls: Calls,
-    pub recent: Traffic,
-    pub in_flight: u64,
-    pub timeout_ms: Option<Millis>,
-    pub concurrency_limit: Option<u32>,
-    pub last_timeout_change: Option<LimitChangeView>,
-    pub last_concurrency_change: Option<LimitChangeView>,
-    pub next_probe_in_ms: Option<u64>,
-    pub last_trip: Option<LastTrip>,
-    pub fleet: Option<Fleet>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Forced {
-    pub state: String,
-    pub reason: String,
-    pub until: Option<Timestamp>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Calls {
-    pub success: u64,
-    pub failure: u64,
-    pub timeout: u64,
-    pub ignored: u64,
-    pub refused: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LimitChangeView {
-    #[serde(flatten)]
-    pub step: Option<LimitMove>,
-    pub cause: String,
-    pub message: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LastTrip {
-    pub rule: String,
-    pub at: Timestamp,
-    pub message: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Fleet {
-    pub node: String,
-    pub opening: Option<String>,
-    pub opened_by: Option<String>,
-    pub forced_by: Option<String>,
-    pub active_nodes: u32,
-}
-
-/// The calls of a stretch of time.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Traffic {
-    pub seconds: u32,
-    pub success: u64,
-    /// Timeouts included.
-    pub failed: u64,
-    pub refused: u64,
-    pub mean_ms: Option<Millis>,
-    pub p99_within_ms: Option<Millis>,
-}
-
-impl Traffic {
-    pub(super) fn new(point: Option<Point>, seconds: u32) -> Self {
-        Self {
-            seconds,
-            success: point.map_or(0, |point| point.success.into()),
-            failed: point.map_or(0, |point| point.failed.into()),
-            refused: point.map_or(0, |point| point.refused.into()),
-            mean_ms: point.and_then(|point| point.mean()).map(Millis),
-            p99_within_ms: point.and_then(|point| point.p99_within()).map(Millis),
-        }
-    }
-}
-
-/// Knows which upstreams use which breaker, so that a list of breakers takes one pass over them.
+/// Indexes the upstreams by breaker once, so that listing every breaker does not search them for each.
 pub(super) struct Viewer<'a> {
     upstreams: HashMap<&'a str, Vec<&'a str>>,
     samples: &'a Samples,
+    is_fleet_connected: Option<bool>,
 }
 
 impl<'a> Viewer<'a> {
-    pub fn new(config: &'a Config, samples: &'a Samples) -> Self {
+    pub fn new(config: &'a Config, samples: &'a Samples, breakers: &Breakers) -> Self {
         let mut upstreams = HashMap::<_, Vec<_>>::new();
         for (name, upstream) in &config.upstreams {
             upstreams.entry(upstream.breaker.as_str()).or_default().push(name.as_str());
         }
-        Self { upstreams, samples }
+        Self { upstreams, samples, is_fleet_connected: breakers.is_fleet_connected() }
     }
 
-    pub fn view(&self, Watched { breaker, .. }: &Watched) -> BreakerView {
-        let snapshot = breaker.snapshot();
+    pub fn view(&self, entry: &BreakerEntry) -> BreakerView {
+        let breaker = &entry.breaker;
+        let (snapshot, avoided) = (entry.snapshot(), entry.avoided());
+        let is_force_inherited = snapshot.forced.is_some() && breaker.snapshot().forced.is_none();
         let ampfuse::Calls { success, failure, timeout, ignored, .. } = snapshot.calls;
         let (recent, seconds) = self.samples.recent(breaker.name());
         BreakerView {
             name: breaker.name().into(),
-            upstreams: self.upstreams.get(breaker.name()).into_iter().flatten().map(|&name| name.into()).collect(),
+            upstreams: self.upstreams.get(entry.group()).into_iter().flatten().map(|&name| name.into()).collect(),
+            parent: (entry.group() != breaker.name()).then(|| entry.group().into()),
+            endpoint: entry.endpoint().map(Into::into),
+            part: entry.part().map(Into::into),
+            priority: entry.priority(),
+            avoided: avoided.map(|why| why.as_str().into()),
+            throttle: snapshot.throttle.as_ref().map(|throttle| ThrottleView {
+                rate: to_tenths(throttle.rate),
+                demand: to_tenths(throttle.demand),
+                since: timestamp(throttle.since),
+                message: throttle.to_string(),
+            }),
+            drill: entry.drill.get().as_deref().map(Into::into),
             state: snapshot.state.to_string(),
+            condition: self.samples.condition(&snapshot).min(avoided.map_or(Condition::Idle, |_| Condition::Avoided)),
             mode: if breaker.policy().mode() == Mode::Observe { "observe" } else { "enforce" }.into(),
             forced: snapshot.forced.map(|force| Forced {
                 state: force.state.to_string(),
                 reason: force.reason.to_string(),
                 until: force.until.map(timestamp),
+                inherited: is_force_inherited.then_some(true),
             }),
             calls: Calls { success, failure, timeout, ignored, refused: snapshot.refused.total() },
-            recent: Traffic::new(recent, seconds),
+            recent: traffic(recent, seconds),
             in_flight: snapshot.in_flight,
             timeout_ms: snapshot.timeout.map(Millis),
             concurrency_limit: snapshot.concurrency_limit,
@@ -144,28 +74,8 @@ impl<'a> Viewer<'a> {
                 opened_by: fleet.opened_by.as_deref().map(Into::into),
                 forced_by: fleet.forced_by.as_deref().map(Into::into),
                 active_nodes: fleet.active_nodes,
+                connected: self.is_fleet_connected,
             }),
         }
     }
-}
-
-impl From<LimitChange> for LimitChangeView {
-    fn from(change: LimitChange) -> Self {
-        Self { step: LimitMove::of(change.step), cause: change.cause.as_str().into(), message: change.to_string() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum ForcedState {
-    /// Refuse every call
-    Open,
-    /// Admit every call, whatever fails
-    Closed,
-}
-
-/// Reads the `for` of a force.
-pub fn force_length(text: &str) -> Result<Duration, String> {
-    let length = crate::config::duration::parse(text)?;
-    if length.is_zero() { Err("a force must last longer than 0s".into()) } else { Ok(length) }
 }

@@ -5,7 +5,10 @@ use serde_json::json;
 
 use crate::{failing, force, launch, touchy};
 
-const GUARDED: [(&str, &str); 9] = [
+const GUARDED: [(&str, &str); 12] = [
+    ("PUT", "/api/breakers/u/drill"),
+    ("DELETE", "/api/breakers/u/drill"),
+    ("GET", "/api/sidecar"),
     ("GET", "/metrics"),
     ("GET", "/api/breakers"),
     ("GET", "/api/breakers/u"),
@@ -106,4 +109,20 @@ fn running_out_of_descriptors_ends_no_listener() {
     eventually("the descriptors are used up", || sidecar.descriptors() >= 64);
     drop(crowd);
     assert_eq!(status_with(sidecar.admin_port, "/healthz", &[]), 200);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn healthz_answers_while_callers_hold_every_descriptor() {
+    let (limited, metrics) = (["sh", "-c", "ulimit -n 96 && exec \"$0\" \"$@\""], free_port());
+    let config = json!({"unlisted": "deny", "metrics": {"listen": format!("127.0.0.1:{metrics}")}});
+    let sidecar = launch(&config).under(&limited).start();
+    let _callers: Vec<_> = (0..120).map(|_| sidecar.conn()).collect();
+    eventually("the descriptors are used up", || sidecar.descriptors() >= 96);
+    // More than the reserve, and none of them hangs up.
+    let mut kept = Vec::new();
+    for port in [sidecar.admin_port, metrics].repeat(20) {
+        assert_eq!(status_with(port, "/healthz", &[]), 200);
+        kept.push(Conn::open(port));
+    }
 }

@@ -72,9 +72,37 @@ impl Browser {
     }
 
     pub fn click(&self, selector: &str) {
-        let found = self.command("element", &json!({"using": "css selector", "value": selector}));
-        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.command(&format!("element/{id}/click"), &json!({}));
+        self.command(&format!("element/{}/click", self.element(selector)), &json!({}));
+    }
+
+    /// Replaces the text of a field, and leaves the focus in it.
+    pub fn fill(&self, selector: &str, text: &str) {
+        self.evaluate(&format!("(it => (it.focus(), it.select()))(document.querySelector({}))", json!(selector)));
+        self.press(text);
+    }
+
+    /// Opens `url` in a new tab and turns to it. Returns its handle.
+    pub fn new_tab(&self, url: &str) -> Value {
+        let handle = self.command("window/new", &json!({"type": "tab"}))["handle"].take();
+        self.turn_to(&handle);
+        self.visit(url);
+        handle
+    }
+
+    pub fn turn_to(&self, tab: &Value) {
+        self.command("window", &json!({"handle": tab}));
+    }
+
+    pub fn reload(&self) {
+        self.command("refresh", &json!({}));
+    }
+
+    /// Waits until the keyboard's focus is on a match of `selector` that is in view.
+    #[track_caller]
+    pub fn await_focus(&self, selector: &str) {
+        let in_view = "(box => box.top >= 0 && box.bottom <= innerHeight)(it.getBoundingClientRect())";
+        let check = format!("(it => it.matches({}) && {in_view})(document.activeElement)", json!(selector));
+        eventually(&format!("{selector} has the focus"), || self.evaluate(&check) == true);
     }
 
     /// Types into whatever has the focus.
@@ -94,6 +122,11 @@ impl Browser {
         self.command("se/log", &json!({"type": "browser"}))
     }
 
+    fn element(&self, selector: &str) -> String {
+        let found = self.command("element", &json!({"using": "css selector", "value": selector}));
+        found.as_object().unwrap().values().next().unwrap().as_str().unwrap().to_owned()
+    }
+
     fn command(&self, path: &str, body: &Value) -> Value {
         post(self.port, &format!("{}/{path}", self.session), body)
     }
@@ -101,8 +134,12 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let quit = Request::new("DELETE", &self.session);
-        let _ = Conn::try_open(([127, 0, 0, 1], self.port).into()).and_then(|mut conn| conn.try_call(&quit));
+        let call = |request| Conn::try_open(([127, 0, 0, 1], self.port).into())?.try_call(&request);
+        let console = Request::new("POST", &format!("{}/se/log", self.session)).json(&json!({"type": "browser"}));
+        if std::thread::panicking() {
+            eprintln!("--- the browser's console ---\n{:?}", call(console).map(|answer| answer.text()));
+        }
+        let _ = call(Request::new("DELETE", &self.session));
     }
 }
 

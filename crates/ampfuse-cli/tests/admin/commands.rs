@@ -5,19 +5,19 @@ use serde_json::{Value, json};
 
 use crate::{AWKWARD, BINARY, failing, launch, touchy};
 
-fn against(sidecar: &Sidecar, arguments: &[&str]) -> Launch {
-    Launch::new(BINARY).args(arguments).env("AMPFUSE_ADMIN", &format!("127.0.0.1:{}", sidecar.admin_port))
+pub fn against(sidecar: &Sidecar, arguments: &[&str]) -> Launch {
+    Launch::new(BINARY).args(arguments).against(sidecar)
 }
 
 #[track_caller]
-fn succeeds(command: Launch) -> String {
+pub fn succeeds(command: Launch) -> String {
     let Finished { code, stdout, stderr } = command.finish();
     assert_eq!((code, &*stderr), (Some(0), ""));
     stdout
 }
 
 #[track_caller]
-fn fails(command: Launch, status: i32, saying: &str) -> String {
+pub fn fails(command: Launch, status: i32, saying: &str) -> String {
     let Finished { code, stdout, stderr } = command.finish();
     assert!(code == Some(status) && stdout.is_empty() && stderr.contains(saying), "{code:?}: {stdout}{stderr}");
     stderr
@@ -102,7 +102,7 @@ fn bad_arguments_exit_2_and_failures_1_each_with_its_cause() {
 
 #[test]
 fn each_help_has_an_example() {
-    for command in ["demo", "status", "force", "release", "reset"] {
+    for command in ["demo", "status", "force", "release", "reset", "drill", "ca"] {
         let help = succeeds(Launch::new(BINARY).args(&[command, "--help"]));
         assert!(help.split_once("Example").unwrap().1.contains(&format!("ampfuse {command}")), "{help}");
     }
@@ -129,9 +129,10 @@ fn the_demo_names_its_ports_and_opens_a_real_breaker() {
         line.rsplit_once(':').unwrap().1.split('/').next().unwrap().parse::<u16>().unwrap()
     };
     let payments = Conn::open(port_after("Watch it")).get("/api/breakers/payments").json();
-    assert_eq!(payments["last_trip"]["rule"], "consecutive");
+    assert!(payments["last_trip"]["message"].as_str().unwrap().contains("status 500"));
     let proxy = port_after("Join in");
     eventually("search answers through the proxy", || Conn::open(proxy).get("/search").json()["service"] == "search");
+    assert_eq!(Conn::open(proxy).get("/assistant?model=large").json()["service"], "east");
     #[cfg(unix)]
     {
         demo.signal(ampfuse_testkit::Signal::INT);

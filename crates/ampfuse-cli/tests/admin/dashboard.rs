@@ -65,14 +65,141 @@ fn the_page_asks_for_the_token_and_says_when_the_sidecar_is_gone_and_back() {
     page.press(&format!("sesame{ENTER}"));
     page.await_text("#events li", "u opened");
 
+    sidecar.force("u", "closed");
+    page.await_text(".breaker .badge", "Forced closed");
     sidecar.kill();
     page.await_text("#lost", "connection to the sidecar is lost");
     let [listen, admin] = [sidecar.port, sidecar.admin_port].map(|port| format!("127.0.0.1:{port}"));
     let again = launch(&touchy(&origin)).token("sesame").args(&["--listen", &listen, "--admin", &admin]);
     let again = again.expecting_ports(sidecar.port, sidecar.admin_port).start();
-    again.force("u", "open");
     page.await_text("#link", "Live");
+    page.await_text("#restarted", "The force on u was lost.");
+    again.force("u", "open");
     page.await_text("#events li", "u forced open");
+    eventually("the loss is made good", || {
+        page.evaluate("document.querySelector('#restarted').innerText.includes('lost')") == false
+    });
+}
+
+#[test]
+fn the_headline_is_calm_only_when_all_is_well() {
+    let (down, hung) = (Origin::start(Reply::status(500)), Origin::start(Reply::hang()));
+    let mut config = touchy(&down);
+    config["upstreams"]["watcher"] = config["upstreams"]["u"].clone();
+    config["upstreams"]["watcher"]["mode"] = "observe".into();
+    config["upstreams"]["full"] = json!({"url": hung.url(), "concurrency": 1, "timeout": "1h", "hang_after": "1h"});
+    config["upstreams"]["spare"] = json!({"url": down.url()});
+    config["shutdown_delay"] = "1h".into();
+    let sidecar = launch(&config).start();
+    let page = Browser::open(sidecar.admin_port);
+    let await_headline = |calling: &str, text: &str| {
+        eventually(text, || {
+            sidecar.get(calling);
+            page.evaluate("document.querySelector('#headline').innerText").as_str().unwrap().contains(text)
+        });
+    };
+    await_headline("/nobody", "Every breaker is closed");
+    await_headline("/watcher", "watcher would be open (only observing)");
+    sidecar.force("u", "closed");
+    await_headline("/u", "u is forced closed and failing");
+
+    let mut holder = sidecar.conn();
+    holder.send_request(&Request::get("/full")).unwrap();
+    hung.await_hits(1);
+    await_headline("/full", "full is refusing at the concurrency limit");
+    page.await_text("#breakers", "as its limit allows");
+    sidecar.force("spare", "open");
+    await_headline("/full", "1 breaker is forced open, 1 would be open (only observing), 1 is refusing at the");
+
+    #[cfg(unix)]
+    {
+        sidecar.signal(ampfuse_testkit::Signal::TERM);
+        page.await_text("#link", "Draining");
+        page.await_text("#draining", "is stopping");
+    }
+}
+
+#[test]
+fn the_dialog_extends_a_force_once_and_wants_a_reason() {
+    let (_origin, sidecar) = failing();
+    sidecar.force("u", "closed");
+    let page = Browser::open(sidecar.admin_port);
+    page.await_text(".breaker .badge", "Forced closed");
+    let events = || sidecar.admin(Request::get("/api/events?after=0&follow=false")).text().matches("data:").count();
+
+    page.click(".breaker [value=force]");
+    page.fill("#order [name=reason]", &format!("   {ENTER}"));
+    assert_eq!(page.evaluate("document.querySelector('#order [name=reason]').validity.valid"), false);
+    page.fill("#order [name=reason]", "a while longer");
+    page.fill("#order [name=for]", &format!("soon{ENTER}"));
+    page.await_text("#order .problem", "expected a duration");
+    page.fill("#order [name=for]", "1 h 45 min");
+    page.evaluate("[1, 2].map(() => document.querySelector('#order [name=send]').click())");
+    page.await_text("#events li", "u forced closed for 1 h 45 min");
+    page.await_focus(".breaker [value=force]");
+    assert_eq!((sidecar.state("u"), events()), ("closed".into(), 2));
+
+    page.click(".breaker [value=force]");
+    page.fill("#order [name=for]", "1 sec");
+    page.fill("#order [name=reason]", &format!("briefly{ENTER}"));
+    page.await_text("#events li", "its force expired");
+    let zone = page.evaluate("new Date().toLocaleTimeString('en', {timeZoneName: 'short'}).split(/\\s/).at(-1)");
+    page.await_text("#events time", zone.as_str().unwrap());
+
+    #[cfg(unix)]
+    {
+        page.click(".breaker [value=reset]");
+        sidecar.signal(ampfuse_testkit::Signal::STOP);
+        page.press(ENTER);
+        page.await_text("#order .problem", "did not answer within 5s");
+    }
+}
+
+#[test]
+fn eight_tabs_are_all_live_and_can_all_force() {
+    let (_origin, sidecar) = failing();
+    let (page, url) = (Browser::open(sidecar.admin_port), format!("http://127.0.0.1:{}/", sidecar.admin_port));
+    let tabs = [(); 8].map(|()| {
+        let tab = page.new_tab(&url);
+        page.await_text("#events li", "started");
+        tab
+    });
+    for (number, tab) in tabs.iter().enumerate() {
+        page.turn_to(tab);
+        page.click(".breaker [value=force]");
+        page.fill("#order [name=reason]", &format!("from tab {number}{ENTER}"));
+        page.await_text("#events li", &format!("from tab {number}"));
+        page.await_text("#link", "Live");
+    }
+}
+
+#[test]
+fn the_filter_tells_states_from_names_and_outlasts_a_reload() {
+    let origin = Origin::start(Reply::status(500));
+    let mut config = touchy(&origin);
+    config["upstreams"]["openai"] = json!({"url": origin.url()});
+    config["upstreams"]["probing"] = json!({"url": origin.url(), "trip": {"consecutive": 1}, "open_for": "10ms"});
+    let sidecar = launch(&config).start();
+    assert_eq!(["/u", "/probing"].map(|target| sidecar.get(target).status), [500, 500]);
+    let page = Browser::open(sidecar.admin_port);
+    let await_cards = |names: &[&str]| {
+        let shown = "[...document.querySelectorAll('.breaker h2')].map(it => it.innerText)";
+        eventually(&format!("the cards are {names:?}"), || page.evaluate(shown) == json!(names));
+    };
+    await_cards(&["u", "probing", "openai"]);
+    for (filter, name) in [("open", "u"), ("opena", "openai"), ("Half open", "probing")] {
+        page.fill("#filter", filter);
+        await_cards(&[name]);
+    }
+    page.reload();
+    await_cards(&["probing"]);
+
+    for _ in 0..3 {
+        sidecar.await_state("probing", "half_open");
+        sidecar.get("/probing");
+    }
+    page.await_text("#events li", "3 rounds have failed in a row");
+    assert_eq!(page.evaluate("document.querySelectorAll('#events li').length"), 4);
 }
 
 #[test]
@@ -124,6 +251,14 @@ fn a_thousand_breakers_can_be_worked_by_keyboard_at_the_width_of_a_phone() {
     assert_eq!(page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth"), 0);
     page.click("#pages [value='1']");
     page.await_text("#pages", "26 to 50");
+    page.await_focus(".breaker:first-child h2");
+    // The forced card leaves this page for the first, and the focus goes with it.
+    page.press(&format!("{TAB}{ENTER}{TAB}{TAB}moved{ENTER}"));
+    page.await_text("#pages", "1 to 25");
+    page.await_focus(&format!("[aria-label='Force {}']", name(24)));
+    page.press(&format!("{TAB}{ENTER}{ENTER}"));
+    page.await_text("#pages", "26 to 50");
+    page.await_focus(&format!("[aria-label='Force {}']", name(24)));
 
     page.press("/long432");
     page.await_text(".breaker h2", &name(432));
@@ -131,7 +266,7 @@ fn a_thousand_breakers_can_be_worked_by_keyboard_at_the_width_of_a_phone() {
     page.press(&format!("{TAB}{TAB}{ENTER}{TAB}{TAB}by keyboard{ENTER}"));
     page.await_text(".breaker .forced", "by keyboard");
     page.await_text(".breaker .charts", "Refused");
-    page.press(&format!("{TAB}{TAB}{TAB}{LEFT}"));
+    page.press(&format!("{TAB}{TAB}{TAB}{TAB}{LEFT}"));
     page.await_text(".breaker .next", "it was open");
     assert_eq!(page.console(), json!([]));
 }
@@ -150,7 +285,7 @@ fn a_node_shows_whose_opening_it_is() {
 
     let (cause, seen) = (tripper.breaker("u")["fleet"]["node"].clone(), other.breaker("u")["fleet"].clone());
     assert_eq!((&seen["opening"], &seen["opened_by"]), (&json!("fleet"), &cause));
-    let sentence = format!("the whole fleet's, caused by {}", cause.as_str().unwrap());
+    let sentence = format!("open on every node, caused by {}", cause.as_str().unwrap());
     Browser::open(other.admin_port).await_text(".breaker .notes", &sentence);
 }
 

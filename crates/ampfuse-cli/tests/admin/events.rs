@@ -67,6 +67,7 @@ fn a_force_is_seen_to_expire_though_nobody_calls() {
     sidecar.admin(force(&json!({"state": "open", "for": "200ms"})));
     let (began, ended) = (stream.next(), stream.next());
     assert_eq!(fields(&ended, ["forced", "to", "at"]), json!([false, "closed", began["until"]]));
+    assert_eq!([began, ended].map(|it| fields(&it, ["expired", "for_ms"])), [json!([null, 200]), json!([true, 200])]);
 }
 
 #[test]
@@ -98,4 +99,13 @@ fn a_stalled_reader_holds_up_nothing_and_is_told_what_it_lost() {
     let dropped: f64 = stalled.line(": dropped").parse().unwrap();
     assert_eq!(stalled.next()["seq"], 2400 - 2048 + 1);
     assert_eq!(sidecar.metric("ampfuse_events_dropped_total", &[]), Some(dropped));
+}
+
+#[test]
+fn a_reader_that_does_not_follow_gets_the_kept_events_and_the_end() {
+    let (_origin, sidecar) = failing();
+    let poll = |after| sidecar.admin(Request::get(&format!("/api/events?after={after}&follow=false"))).text();
+    assert_eq!(poll(0), "");
+    (0..3).for_each(|_| sidecar.force("u", "open"));
+    assert_eq!([0, 2, 3].map(|after| poll(after).matches("data:").count()), [3, 1, 0]);
 }

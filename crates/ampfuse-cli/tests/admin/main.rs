@@ -7,7 +7,10 @@ mod api;
 mod browser;
 mod commands;
 mod dashboard;
+mod drills;
 mod events;
+mod members;
+mod throttle;
 
 use ampfuse_testkit::{Launch, Origin, Reply, Request, Sidecar};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-// The few things done to the document. Text only ever goes in as text.
+// Helpers for the DOM. None of them sets markup, so a name or a reason is always shown as text.
 
 /**
  * @template {Element} T

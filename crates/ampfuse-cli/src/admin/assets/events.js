@@ -1,12 +1,11 @@
-// The live list of events. A limit's run of moves one way makes one entry, and never displaces the others.
+// The live list of events. A breaker's run of failed probes makes one entry, and so does a limit's run of moves one way.
 
 /** @import {LimitEvent, SidecarEvent} from "./api.js" */
-import { streamEvents } from "./api.js";
 import { arrange, find, findAs, fromTemplate, setIcon, setText } from "./dom.js";
-import { STATES, clock, latency, whole } from "./format.js";
+import { STATES, clock, latency, span, whole } from "./format.js";
 
 /**
- * @typedef {{event: SidecarEvent, element?: HTMLElement}} Entry
+ * @typedef {{event: SidecarEvent, element?: HTMLElement, failedRounds?: number}} Entry
  * @typedef {{event: LimitEvent, element?: HTMLElement}} LimitEntry
  */
 
@@ -20,42 +19,40 @@ const showLimits = findAs(document, "#show-limits", HTMLInputElement);
 let others = [];
 /** @type {LimitEntry[]} */
 let limits = [];
-/** @type {AbortController | null} */
-let following = null;
+let latestSeq = 0;
 
 showLimits.addEventListener("change", show);
 
+/** The `seq` of the latest event that is listed. */
+export const lastSeen = () => latestSeq;
+
 /**
- * Follows the stream, unless it already does. A stream that ends is taken up again by the next call.
+ * Empties the list for a sidecar that the page has not seen before, since each process numbers its events from 1.
  *
- * @param {() => void} changed Called when a breaker's state may have changed.
+ * @param {string} started
  */
-export async function followEvents(changed) {
-  if (following) return;
-  following = new AbortController();
-  [others, limits] = [[], []];
-  show();
-  try {
-    for await (const events of streamEvents(following.signal)) {
-      events.forEach(add);
-      show();
-      if (events.some(({ type }) => type !== "limit")) changed();
-    }
-  } catch {
-    // The next poll of the breakers meets the same trouble, and reports it.
-  } finally {
-    following = null;
-  }
+export function startEvents(started) {
+  const message = "Forces and drills do not outlast a restart, but for a force that a fleet holds.";
+  [others, limits, latestSeq] = [[{ event: { seq: 0, at: started, type: "other", message } }], [], 0];
 }
 
-export function dropEvents() {
-  following?.abort();
+/** @param {SidecarEvent[]} events */
+export function showEvents(events) {
+  events.forEach(add);
+  latestSeq = events.at(-1)?.seq ?? latestSeq;
+  show();
 }
+
+/** @param {SidecarEvent} event */
+const isProbing = (event) => event.type === "transition" && event.from !== "closed" && event.to !== "closed";
 
 /** @param {SidecarEvent} event */
 function add(event) {
   if (event.type !== "limit") {
-    others = [{ event }, ...others.slice(0, KEPT - 1)];
+    const last = others.find((entry) => entry.event.breaker === event.breaker);
+    const continued = last && isProbing(last.event) && isProbing(event) ? last : undefined;
+    const failedRounds = (continued?.failedRounds ?? 0) + Number(isProbing(event) && "to" in event && event.to === "open");
+    others = [{ event, failedRounds }, ...others.filter((other) => other !== continued).slice(0, KEPT - 1)];
     return;
   }
   const last = limits.find((entry) => entry.event.breaker === event.breaker && entry.event.limit === event.limit);
@@ -75,17 +72,17 @@ function continues(earlier, later) {
 
 function show() {
   const entries = [...others, ...(showLimits.checked ? limits : [])].sort((a, b) => b.event.seq - a.event.seq);
-  arrange(find(document, "#events ol"), entries.map((entry) => (entry.element ??= render(entry.event))));
+  arrange(find(document, "#events ol"), entries.map((entry) => (entry.element ??= render(entry))));
 }
 
-/** @param {SidecarEvent} event */
-function render(event) {
+/** @param {Entry} entry */
+function render({ event, failedRounds = 0 }) {
   const [element, { icon, tone, title, detail }] = [fromTemplate("event"), describe(event)];
   element.dataset.tone = tone;
   setIcon(element, icon);
-  setText(find(element, "b"), event.breaker ?? "Configuration");
+  setText(find(element, "b"), event.breaker ?? (event.type === "reload" ? "Configuration" : "ampfuse"));
   setText(find(element, "span"), title);
-  setText(find(element, ".detail"), detail);
+  setText(find(element, ".detail"), failedRounds > 1 ? `${detail.trim()} ${whole(failedRounds)} rounds have failed in a row.` : detail);
   Object.assign(find(element, "time"), { textContent: clock(event.at), dateTime: event.at, title: event.at });
   return element;
 }
@@ -100,8 +97,17 @@ function describe(event) {
     }
     case "force": {
       const { word, tone } = STATES[event.to];
-      const title = event.forced ? `forced ${word}` : `is released, and ${word}`;
+      const ending = `is ${word}: its force ${event.expired ? `expired${event.for_ms ? ` after ${span(event.for_ms)}` : ""}` : "was released"}`;
+      const title = event.forced ? `forced ${word} ${lasting(event)}` : ending;
       return { icon: event.to, tone: event.forced && event.to === "closed" ? "warn" : tone, title, detail: reason };
+    }
+    case "throttle": {
+      const [tone, title] = event.throttled ? ["warn", "is throttled"] : ["good", "is no longer throttled"];
+      return { icon: "throttle", tone, title, detail: event.message };
+    }
+    case "drill": {
+      const title = event.active ? `is in a drill ${lasting(event)}` : "is out of its drill";
+      return { icon: "drill", tone: "plain", title, detail: `${event.message} ${reason}` };
     }
     case "limit": {
       const unit = event.limit === "timeout" ? latency : whole;
@@ -113,5 +119,12 @@ function describe(event) {
       return event.applied
         ? { icon: "reload", tone: "plain", title: "reloaded", detail: "" }
         : { icon: "reload", tone: "bad", title: "rejected", detail: event.message };
+    default:
+      return { icon: "reload", tone: "plain", title: event.seq === 0 ? "started" : "", detail: event.message };
   }
+}
+
+/** @param {{for_ms?: number}} event */
+function lasting({ for_ms }) {
+  return for_ms === undefined ? "until it is released" : `for ${span(for_ms)}`;
 }

@@ -1,22 +1,32 @@
-// The headline, and the breakers: worst first, filtered, and a page at a time, so that 1,000 cost what 25 do.
+// The cards: worst first, filtered, and a page at a time, so that 1,000 breakers cost what 25 do.
 
 /** @import {Breaker, History} from "./api.js" */
-import { arrange, find, findAs, setText } from "./dom.js";
-import { STATES, counted, rate, whole } from "./format.js";
-import { Row } from "./row.js";
+import { Card } from "./card.js";
+import { arrange, find, setText } from "./dom.js";
+import { currentFilter, filterField } from "./filter.js";
+import { whole } from "./format.js";
+import { rank } from "./health.js";
+
+/**
+ * @typedef {{breaker: Breaker, members: Breaker[], rank: number}} Group A card's breaker, with its endpoints and parts.
+ * @typedef {{groups: Group[], focus: {name: string, selector: string} | null}} Selection
+ */
 
 const PAGE_SIZE = 25;
 const NAMES = new Intl.Collator("en", { numeric: true });
+const FORCE_BUTTON = "[value=force]";
 
-const filter = findAs(document, "#filter", HTMLInputElement);
-const pages = find(document, "#pages");
-/** @type {Map<string, Row>} */
-let rows = new Map();
+const [list, pages] = [find(document, "#breakers"), find(document, "#pages")];
+/** @type {Map<string, Card>} */
+let cards = new Map();
 let page = 0;
+let hasTurnedPage = false;
+/** @type {string | null} */
+let followed = null;
 
 /** @param {() => void} changed Called when other breakers are wanted. */
 export function onSelection(changed) {
-  filter.addEventListener("input", () => {
+  filterField.addEventListener("input", () => {
     page = 0;
     changed();
   });
@@ -24,88 +34,89 @@ export function onSelection(changed) {
     button.addEventListener("click", () => {
       if (button.ariaDisabled === "true") return;
       page += Number(button.value);
-      scrollTo(0, 0);
+      hasTurnedPage = true;
       changed();
     });
   }
-  document.addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
-    event.preventDefault();
-    filter.focus();
-  });
 }
 
 /**
- * Higher is worse. It is coarse, so that cards do not trade places with every call.
+ * An action changes a breaker's rank, so the next update turns to wherever its card has gone, and focuses that.
  *
- * @param {Breaker} breaker
+ * @param {string} name
  */
-function severity({ state, forced, recent: { success, failed, refused } }) {
-  if (state !== "closed") return state === "open" ? 9 : 8;
-  const calls = success + failed + refused;
-  if (failed + refused > 0) return 3 + Math.floor((4 * (failed + refused)) / calls);
-  return forced ? 2 : Math.sign(calls);
-}
-
-/** @param {Breaker} breaker */
-function isWanted({ name, upstreams, state, forced }) {
-  const wanted = filter.value.trim().toLowerCase();
-  const states = [STATES[state].word, state, forced && "forced"];
-  return states.includes(wanted) || [name, ...upstreams].some((text) => text.toLowerCase().includes(wanted));
+export function follow(name) {
+  followed = name;
 }
 
 /**
- * The breakers of the current page.
+ * The groups that pass the filter, worst first. An endpoint or a part gets a card when the filter is its full name.
  *
  * @param {Breaker[]} all
+ * @returns {Group[]}
+ */
+function filtered(all) {
+  const named = all.find(({ name, parent }) => parent !== null && name === filterField.value.trim());
+  if (named) return [{ breaker: named, members: [], rank: 0 }];
+  const passes = currentFilter();
+  /** @type {Map<string, Group>} */
+  const groups = new Map();
+  // The API lists each upstream just before its endpoints and parts, and those worst first.
+  for (const breaker of all) {
+    if (breaker.parent === null) groups.set(breaker.name, { breaker, members: [], rank: rank(breaker) });
+    const group = breaker.parent !== null && passes(breaker) && groups.get(breaker.parent);
+    if (group) Object.assign(group, { rank: Math.min(group.rank, rank(breaker) + 0.25) }).members.push(breaker);
+  }
+  return [...groups.values()]
+    .filter(({ breaker, members }) => members.length > 0 || passes(breaker))
+    .sort((a, b) => a.rank - b.rank || NAMES.compare(a.breaker.name, b.breaker.name));
+}
+
+/**
+ * What the current page is to show.
+ *
+ * @param {Breaker[]} all
+ * @returns {Selection}
  */
 export function select(all) {
-  const wanted = all.filter(isWanted).sort((a, b) => severity(b) - severity(a) || NAMES.compare(a.name, b.name));
+  const wanted = filtered(all);
   const last = Math.max(0, Math.ceil(wanted.length / PAGE_SIZE) - 1);
-  page = Math.max(0, Math.min(page, last));
-  const [first, shown] = [page * PAGE_SIZE, wanted.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE)];
+  const place = wanted.findIndex(({ breaker }) => breaker.name === followed);
+  page = place >= 0 ? Math.floor(place / PAGE_SIZE) : Math.max(0, Math.min(page, last));
+  const [first, groups] = [page * PAGE_SIZE, wanted.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE)];
   pages.hidden = last === 0;
-  setText(find(pages, "span"), `${whole(first + 1)} to ${whole(first + shown.length)} of ${whole(wanted.length)}`);
+  setText(find(pages, "span"), `${whole(first + 1)} to ${whole(first + groups.length)} of ${whole(wanted.length)}`);
   find(pages, "[value='-1']").ariaDisabled = String(page === 0);
   find(pages, "[value='1']").ariaDisabled = String(page === last);
-  return shown;
+  const name = followed ?? (hasTurnedPage ? groups[0]?.breaker.name : undefined);
+  const focus = name === undefined ? null : { name, selector: followed === null ? "h2" : FORCE_BUTTON };
+  [followed, hasTurnedPage] = [null, false];
+  return { groups, focus };
 }
 
 /**
- * @param {Breaker[]} all
- * @param {Breaker[]} shown
+ * @param {Selection} selection
  * @param {History} history
+ * @param {boolean} hasBreakers
  */
-export function showBreakers(all, shown, history) {
-  summarise(all);
+export function showBreakers({ groups, focus }, history, hasBreakers) {
   const none = find(document, "#none");
-  none.hidden = shown.length > 0;
-  setText(none, all.length > 0 ? "No breaker matches the filter." : "An unlisted host gets a breaker at its first call.");
-  rows = new Map(shown.map((breaker) => [breaker.name, rows.get(breaker.name) ?? new Row(breaker, history)]));
-  arrange(find(document, "#breakers"), [...rows.values()].map((row) => row.element));
-  shown.forEach((breaker) => rows.get(breaker.name)?.update(breaker, history));
-}
-
-/** @param {Breaker[]} all */
-function summarise(all) {
-  const troubled = all.filter(({ state }) => state !== "closed");
-  const sum = (/** @type {"success" | "failed" | "refused"} */ outcome) =>
-    rate(all.reduce((total, { recent }) => total + recent[outcome] / recent.seconds, 0));
-  const totals = `${sum("success")} served · ${sum("failed")} failed · ${sum("refused")} refused`;
-  setText(find(document, "#headline"), headline(all, troubled));
-  setText(find(document, "#totals"), `${counted(all.length, "breaker")} · ${totals}, over the last 10s`);
-  setText(find(document, "#place"), all[0]?.fleet ? `${location.host} · node ${all[0].fleet.node}` : location.host);
-  document.title = troubled.length > 0 ? `(${troubled.length} not closed) ampfuse` : "ampfuse";
-}
-
-/**
- * @param {Breaker[]} all
- * @param {Breaker[]} troubled
- */
-function headline(all, troubled) {
-  const [first] = troubled;
-  if (first === undefined) return all.length === 0 ? "No breakers yet" : "Every breaker is closed";
-  if (troubled.length === 1) return `${first.name} is ${first.forced ? "forced " : ""}${STATES[first.state].word}`;
-  const states = [...new Set(troubled.map(({ state }) => STATES[state].word))].sort().reverse();
-  return `${whole(troubled.length)} breakers are ${states.join(" or ")}`;
+  none.hidden = groups.length > 0;
+  setText(none, hasBreakers ? "No breaker matches the filter." : "An unlisted host gets a breaker at its first call.");
+  const focused = document.activeElement;
+  const focusedCard = focused?.closest(".breaker");
+  cards = new Map(groups.map(({ breaker }) => [breaker.name, cards.get(breaker.name) ?? new Card(breaker, history)]));
+  arrange(list, [...cards.values()].map((card) => card.element));
+  for (const { breaker, members } of groups) {
+    cards.get(breaker.name)?.update(breaker, history);
+    cards.get(breaker.name)?.members.update(members);
+  }
+  const target = focus && cards.get(focus.name);
+  if (target) {
+    find(target.element, focus.selector).focus({ preventScroll: true });
+    target.element.scrollIntoView({ block: "nearest" });
+  } else if (focusedCard && !focused?.checkVisibility()) {
+    // The focused control has been hidden, or its card has left the page.
+    (focusedCard.isConnected ? find(focusedCard, FORCE_BUTTON) : filterField).focus({ preventScroll: true });
+  }
 }

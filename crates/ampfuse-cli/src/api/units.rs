@@ -1,4 +1,4 @@
-//! How the API writes times, durations and limits.
+//! How the API reads and writes times, durations and limits.
 
 use std::time::{Duration, SystemTime};
 
@@ -43,7 +43,18 @@ impl<'de> Deserialize<'de> for Millis {
     }
 }
 
-/// To the millisecond, which every reader of RFC 3339 takes.
+/// Rounds to the millisecond, since some parsers of RFC 3339 reject more digits.
 pub fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).and_then(|time| time.round(jiff::Unit::Millisecond)).unwrap_or(Timestamp::MAX)
+}
+
+/// Rates are estimates, so more digits would only be noise.
+pub fn to_tenths(rate: f64) -> f64 {
+    (rate * 10.0).round() / 10.0
+}
+
+/// Reads how long a force, a drill or a drill's delay lasts.
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    let length = ampfuse_config::duration::parse(text)?;
+    if length.is_zero() { Err("it must be longer than 0s".into()) } else { Ok(length) }
 }

@@ -2,15 +2,18 @@
 
 /** @import {Breaker, Fleet, History, Step} from "./api.js" */
 import { drawCalls, drawLatency } from "./charts.js";
-import { askForOrder } from "./dialogs.js";
-import { find, findAs, fromTemplate, setIcon, setText } from "./dom.js";
+import { askToConfirm } from "./dialogs.js";
+import { find, findAs, fromTemplate, setText } from "./dom.js";
 import { STATES, capital, clock, counted, latency, rate, span, whole } from "./format.js";
+import { failedShare, showBadge, whyHeldBack } from "./health.js";
+import { Members } from "./members.js";
 
 const QUIET = { seconds: 1, success: 0, failed: 0, refused: 0, mean_ms: null, p99_within_ms: null, timeout_ms: null };
 
-export class Row {
+export class Card {
   element = fromTemplate("breaker");
   charts = find(this.element, ".charts");
+  members = new Members(this.element);
   /**
    * The step whose figures are shown in place of the recent ones.
    *
@@ -28,8 +31,8 @@ export class Row {
     setText(find(this.element, "h2"), breaker.name);
     this.charts.ariaLabel = `Charts of ${breaker.name}. The left and right arrows step through time.`;
     for (const button of this.element.querySelectorAll("button")) {
-      button.ariaLabel = `${capital(button.value)} ${breaker.name}`;
-      button.addEventListener("click", () => askForOrder(button.value, this.breaker));
+      button.ariaLabel = `${capital(button.value).replace("-", " ")} ${breaker.name}`;
+      button.addEventListener("click", () => askToConfirm(button.value, this.breaker));
     }
     for (const svg of this.charts.querySelectorAll("svg")) {
       svg.addEventListener("pointermove", ({ clientX }) => {
@@ -77,12 +80,12 @@ export class Row {
   }
 
   showState() {
-    const { state, forced, mode } = this.breaker;
-    const words = [forced && "forced", STATES[state].word, mode === "observe" && "(observing)"].filter(Boolean);
-    this.element.dataset.tone = forced && state === "closed" ? "warn" : STATES[state].tone;
-    setIcon(this.element, state);
-    setText(find(this.element, ".badge span"), capital(words.join(" ")));
-    find(this.element, "[value=release]").hidden = forced === null;
+    const { forced, drill, mode } = this.breaker;
+    showBadge(this.element, this.breaker);
+    find(this.element, "[value=release]").hidden = forced === null || forced.inherited === true;
+    find(this.element, "[value=drill]").hidden = drill !== null;
+    find(this.element, "[value=stop-drill]").hidden = drill === null;
+    setText(find(this.element, ".refused-label"), mode === "observe" ? "Would refuse" : "Refused");
   }
 
   /**
@@ -96,10 +99,15 @@ export class Row {
 
   /** @param {number} now */
   explain(now) {
-    const { forced, last_trip: trip, state } = this.breaker;
+    const { forced, throttle, drill, last_trip: trip, state } = this.breaker;
     const ago = trip && span(now - Date.parse(trip.at));
     const isTripped = state !== "closed" && forced === null;
-    this.say(".forced", true, "Reason:", forced && (forced.reason || "none was given"));
+    this.say(".forced", true, forced?.inherited ? "The force is above it. Reason:" : "Reason:", forced && (forced.reason || "none was given"));
+    const drillText = drill && `${drill.message}${drill.reason ? ` “${drill.reason}”` : ""}`;
+    this.say(".drill", true, `Drill, for ${drill && span(Date.parse(drill.until) - now)} more.`, drillText);
+    const throttledFor = throttle && span(now - Date.parse(throttle.since));
+    this.say(".throttle", true, `Throttled for ${throttledFor}.`, throttle && throttle.message);
+    this.say(".held", true, "", whyHeldBack(this.breaker));
     this.say(".trip", isTripped, `${isTripped ? "Tripped" : "Last tripped"} ${ago} ago.`, trip && trip.message);
     const notes = find(this.element, ".notes");
     setText(notes, footnotes(this.breaker, this.history).join(" "));
@@ -156,8 +164,7 @@ function outlook({ forced, state, next_probe_in_ms, recent }, now) {
   if (forced) return forced.until === null ? "Until it is released" : `Ends in ${span(Date.parse(forced.until) - now)}`;
   if (next_probe_in_ms !== null) return `Next probe in ${span(Math.max(1000, next_probe_in_ms))}`;
   if (state === "half_open") return "Probes may pass";
-  const percent = Math.round((100 * recent.failed) / (recent.success + recent.failed));
-  return recent.failed > 0 ? `${percent || "Under 1"}% of calls failed in the last ${recent.seconds}s` : "";
+  return recent.failed > 0 ? `${capital(failedShare(recent))} of calls failed in the last ${recent.seconds}s` : "";
 }
 
 /**
@@ -165,12 +172,13 @@ function outlook({ forced, state, next_probe_in_ms, recent }, now) {
  * @param {History} history
  */
 function footnotes(breaker, history) {
-  const { name, upstreams, fleet, timeout_ms } = breaker;
+  const { name, parent, upstreams, fleet, timeout_ms } = breaker;
   const timeout = timeout_ms === null ? "off" : latency(timeout_ms);
   const idle = `No calls have ended in this time. In flight: ${inFlight(breaker)}. Timeout: ${timeout}.`;
   return [
     history.breakers[name]?.length === 0 && idle,
-    upstreams.some((upstream) => upstream !== name) && `Guards ${upstreams.join(", ")}.`,
+    parent !== null && `It is ${breaker.part === null ? "an endpoint" : "a part"} of ${parent}.`,
+    upstreams.some((upstream) => upstream !== (parent ?? name)) && `Guards ${upstreams.join(", ")}.`,
     breaker.last_timeout_change?.message,
     breaker.last_concurrency_change?.message,
     ...(fleet ? fleetNotes(fleet) : []),
@@ -181,8 +189,8 @@ function footnotes(breaker, history) {
 function fleetNotes({ opening, opened_by, forced_by, active_nodes }) {
   return [
     `Fleet: ${counted(active_nodes, "active node")}.`,
-    opening === "node" && "The opening is this node's alone.",
-    opening === "fleet" && `The opening is the whole fleet's${opened_by === null ? "" : `, caused by ${opened_by}`}.`,
+    opening === "node" && "It is open only on this node.",
+    opening === "fleet" && `It is open on every node${opened_by === null ? "" : `, caused by ${opened_by}`}.`,
     forced_by !== null && `It was forced on ${forced_by}.`,
   ];
 }
