@@ -2,7 +2,7 @@
 rule_files: [alerts.yaml]
 
 tests:
-  - name: probing does not hide an outage, and neither a blip nor a force pages
+  - name: probing does not hide an outage, and no blip, force, observer, abandoned breaker or single part pages
     interval: 1m
     input_series:
       - {series: 'ampfuse_breaker_state{instance="a", breaker="down"}', values: 0 1 2 1 2 1}
@@ -10,6 +10,19 @@ tests:
       - {series: 'ampfuse_breaker_state{instance="a", breaker="blip"}', values: 0 0 0 0 1 0}
       - {series: 'ampfuse_breaker_state{instance="a", breaker="forced"}', values: 1x70}
       - {series: 'ampfuse_breaker_forced{instance="a", breaker="forced"}', values: 1x70}
+      - {series: 'ampfuse_breaker_forced{instance="a", breaker="forced@east", parent="forced"}', values: 1x70}
+      - {series: 'ampfuse_breaker_state{instance="a", breaker="observer"}', values: 1x70}
+      - {series: 'ampfuse_breaker_observing{instance="a", breaker="observer"}', values: 1x70}
+      - {series: 'ampfuse_breaker_state{instance="a", breaker="abandoned"}', values: 0 2x70}
+      - {series: 'ampfuse_breaker_state{instance="a", breaker="u[x]", parent="u"}', values: 1x5}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="down", reason="open"}', values: 0+9x5}
+      - {series: 'ampfuse_calls_total{instance="b", breaker="down", outcome="failure"}', values: 0+1x5}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="blip", reason="open"}', values: 0+9x5}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="forced", reason="open"}', values: 0+9x70}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="observer", reason="open"}', values: 0+9x70}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="observer", reason="limit"}', values: 0+9x70}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="abandoned", reason="open"}', values: 0 5 9x70}
+      - {series: 'ampfuse_refused_total{instance="a", breaker="u[x]", parent="u", reason="open"}', values: 0+9x5}
     alert_rule_test:
       - eval_time: 4m
         alertname: AmpfuseBreakerOpen
@@ -17,6 +30,10 @@ tests:
           - exp_labels: {severity: critical, breaker: down}
             exp_annotations:
               summary: down is cut off on 2 of the instances.
+              description: "`ampfuse status` says why it opened."
+          - exp_labels: {severity: warning, breaker: "u[x]", parent: u}
+            exp_annotations:
+              summary: u[x] is cut off on 1 of the instances.
               description: "`ampfuse status` says why it opened."
     promql_expr_test:
       - expr: count by (alertname, breaker) (ALERTS{alertstate="firing"})
@@ -34,6 +51,7 @@ tests:
       - {series: 'ampfuse_calls_total{breaker="well", outcome="failure"}', values: 0+1x20}
       - {series: 'ampfuse_refused_total{breaker="busy", reason="limit"}', values: 0+5x20}
       - {series: 'ampfuse_refused_total{breaker="well", reason="limit"}', values: 7x20}
+      - {series: 'ampfuse_refused_total{breaker="swamped", reason="throttle"}', values: 0+5x20}
       - {series: 'ampfuse_reload_rejected{instance="a"}', values: 1x20}
       - {series: 'ampfuse_reload_rejected{instance="b"}', values: 0x20}
       - {series: 'ampfuse_fleet_connected{instance="a"}', values: 0x20}
@@ -48,6 +66,7 @@ tests:
           - {labels: '{alertname="AmpfuseBreakerFlapping", breaker="flaps"}', value: 1}
           - {labels: '{alertname="AmpfuseCallsFailing", breaker="sick"}', value: 1}
           - {labels: '{alertname="AmpfuseAtConcurrencyLimit", breaker="busy"}', value: 1}
+          - {labels: '{alertname="AmpfuseThrottling", breaker="swamped"}', value: 1}
           - {labels: '{alertname="AmpfuseReloadRejected", instance="a"}', value: 1}
           - {labels: '{alertname="AmpfuseFleetDisconnected", instance="a"}', value: 1}
           - {labels: '{alertname="AmpfuseCallsUnguarded", instance="a"}', value: 1}

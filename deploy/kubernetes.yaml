@@ -6,8 +6,9 @@ metadata:
 data:
   ampfuse.yaml: |
     # The proxy and the admin API stay on the pod's loopback. This port is for the kubelet and Prometheus.
+    # It takes both IPv4 and IPv6. On nodes whose kernel has no IPv6 at all, write 0.0.0.0:9130.
     metrics:
-      listen: 0.0.0.0:9130
+      listen: "[::]:9130"
     drain: 20s
     upstreams:
       payments:
@@ -39,7 +40,7 @@ spec:
         # With this restart policy it is a sidecar: it starts before the application, and stops after it.
         - name: ampfuse
           restartPolicy: Always
-          image: registry.example/ampfuse:0.1.0
+          image: registry.example/ampfuse:0.2.0
           args: [run, --config, /etc/ampfuse/ampfuse.yaml, --workers, "1", --log-format, json]
           ports:
             - name: ampfuse-metrics

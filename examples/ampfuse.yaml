@@ -19,6 +19,17 @@ upstreams:
     open_for: 30s
     retry: {intervals: [500ms, 1s, 2s]}    # a POST is retried only with an Idempotency-Key, or if never sent
 
+  # Replicas, each with a breaker of its own, and one slow route that cannot shut off the others.
+  orders:
+    endpoints: [http://orders-1.example:8080, http://orders-2.example:8080]
+    routes:
+      /reports/*: {timeout: 30s}
+
+  # A database: connect to 127.0.0.1:5433.
+  postgres:
+    url: tcp://db.example:5432
+    listen: 127.0.0.1:5433
+
   # A forward proxy: set http_proxy=http://127.0.0.1:3129 and keep your URLs.
   search:
     hosts: [search.example:80, "*.search.example:80"]

@@ -141,3 +141,46 @@ fn a_reload_that_changes_the_fleets_settings_keeps_the_node_in_step() {
     a.admin(Request::post("/api/breakers/u/reset", ""));
     b.await_state("u", "closed");
 }
+
+#[test]
+fn an_endpoint_and_a_part_open_on_every_node_and_leave_the_rest_alone() {
+    let (redis, east, west) = (Redis::start(), Origin::start(Reply::ok()), Origin::start(Reply::ok()));
+    let mut config = config(&redis.url(), &east);
+    let endpoints = json!([{"name": "east", "url": east.url()}, {"name": "west", "url": west.url(), "priority": 1}]);
+    config["upstreams"]["u"] = json!({"endpoints": endpoints, "split": ["query:model"]});
+    let (a, b) = (launch(&config).start(), launch(&config).start());
+    let served_by = |model: &str| {
+        let before = [&east, &west].map(Origin::hits);
+        assert_eq!(b.get(&format!("/u/?model={model}")).status, 200);
+        if west.hits() > before[1] { "west" } else { "east" }
+    };
+
+    // The second node makes the part's breaker only after the first has opened it.
+    east.queue([Reply::status(500)]);
+    assert_eq!(a.get("/u/?model=large").status, 500);
+    eventually("the part's opening spreads", || served_by("large") == "west");
+    assert_eq!(served_by("small"), "east");
+
+    east.queue([Reply::status(500)]);
+    assert_eq!(a.get("/u/").status, 500);
+    eventually("the endpoint's opening spreads", || served_by("small") == "west");
+    a.admin(Request::post("/api/breakers/u/reset", ""));
+    eventually("the reset reaches both", || served_by("large") == "east");
+}
+
+#[test]
+fn the_commands_say_when_a_node_cannot_reach_redis() {
+    let (redis, origin) = (Redis::start(), Origin::start(Reply::ok()));
+    let node = launch(&config(&redis.url(), &origin)).start();
+    let commands = [&["status"][..], &["status", "u"], &["force", "u", "open", "--for", "1m", "--reason", "test"]];
+    let warns = |arguments| {
+        let finished = Launch::new(env!("CARGO_BIN_EXE_ampfuse")).args(arguments).against(&node).finish();
+        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+        finished.stdout.contains("This node cannot reach Redis")
+    };
+    await_connected(&node, 1.0);
+    assert_eq!(commands.map(warns), [false; 3]);
+    drop(redis);
+    await_connected(&node, 0.0);
+    assert_eq!(commands.map(warns), [true; 3]);
+}

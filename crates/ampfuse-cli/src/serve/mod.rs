@@ -2,12 +2,14 @@
 //!
 //! All of that shares the main thread with the admin API and the exporters. Calls are served by the proxy's workers.
 
+mod banner;
+pub mod ca;
 mod child;
-mod greeting;
 mod listeners;
 mod reload;
 mod server;
 mod signals;
+mod trust;
 mod watch;
 
 use std::ffi::OsString;
@@ -16,20 +18,22 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
+use ampfuse_config::{self as config, Loaded, Overrides};
 use anyhow::Context;
 
-use self::child::Pending;
+use self::child::PendingChild;
 use self::reload::Reloader;
 use self::server::Server;
 pub use self::server::Serving;
 use self::signals::Signals;
-use crate::config::{self, Loaded};
-use crate::telemetry::AccessLog;
-use crate::telemetry::logs::{self, Stream};
+use crate::env::unless_empty;
+use crate::logging::AccessLog;
+use crate::logging::main_log::{self, Stream};
 
 /// A sidecar has one application's calls to serve, however large the machine.
-const MOST_WORKERS_BY_DEFAULT: usize = 4;
-/// A reload parses on another thread, which must manage whatever the main one did at start-up.
+const MAX_WORKERS_BY_DEFAULT: usize = 4;
+/// The stack of the thread on which a reload parses. It matches the main thread's, so a file that loaded at start-up
+/// loads again.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Serve as a proxy (the default)
@@ -39,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     source: config::Source,
     #[command(flatten)]
-    overrides: config::Overrides,
+    overrides: Overrides,
     /// Threads that serve calls [default: one for each core, at most 4]
     #[arg(long, env = unless_empty("AMPFUSE_WORKERS"), value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -48,38 +52,40 @@ pub struct Args {
     #[arg(long, env = unless_empty("AMPFUSE_ACCESS_LOG"), value_name = "FILE")]
     access_log: Option<PathBuf>,
     #[command(flatten)]
-    logs: logs::Options,
+    logs: main_log::Options,
     /// A command to run with the proxy variables set. Its exit status becomes ours
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
-/// For clap, which would take an empty variable for a value.
-pub fn unless_empty(variable: &'static str) -> Option<&'static str> {
-    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut reloader, loaded) = Reloader::load(args.source, args.overrides)?;
-    let _logs = logs::start(args.logs, if args.command.is_empty() { Stream::Stdout } else { Stream::Stderr })?;
+    let (mut reloader, loaded) =
+        Reloader::load(args.source, Overrides { has_command: !args.command.is_empty(), ..args.overrides })?;
+    let _logs = main_log::start(args.logs, if args.command.is_empty() { Stream::Stdout } else { Stream::Stderr })?;
     let access_log = args.access_log.as_deref().map(AccessLog::open).transpose()?.unwrap_or_default();
     let cores = || thread::available_parallelism().map_or(1, NonZero::get);
-    let workers = args.workers.map_or_else(|| cores().min(MOST_WORKERS_BY_DEFAULT), usize::from);
+    let workers = args.workers.map_or_else(|| cores().min(MAX_WORKERS_BY_DEFAULT), usize::from);
 
-    on_the_main_thread(async {
-        // Before `/healthz` answers, so that no signal finds a healthy process unprepared.
+    block_on_main_thread(async {
+        // The handlers are installed before `/healthz` answers, so that a process that looks healthy always drains on a
+        // signal.
         let (mut signals, mut hangups) = (Signals::stops()?, Signals::hangups()?);
-        let command = Pending::of(&args.command)?;
-        let server = Server::start(&loaded, workers, access_log).await?;
-        greeting::greet(&loaded, &server.serving, workers, args.command.is_empty());
+        let command = PendingChild::of(&args.command)?;
+        if command.is_some() && loaded.config.intercepts() {
+            ampfuse_proxy::add_system_roots(trust::child_roots().as_bytes());
+        }
+        let server = Server::start(&loaded, workers, access_log)?;
+        banner::log(&loaded, &server.serving, workers, args.command.is_empty());
+        let ca = loaded.config.intercept_ca.as_ref();
+        // The child starts before the limit on open files is raised, since a program that uses `select` breaks on a
+        // high one.
+        let child = command.map(|command| command.spawn(server.serving.proxy, ca)).transpose()?;
         drop(loaded);
-        // Before the limit is raised: a program that uses `select` relies on the one that it inherits.
-        let child = command.map(|command| command.spawn(server.serving.proxy)).transpose()?;
         raise_descriptor_limit();
 
-        let until_the_end = async {
+        let until_stopped = async {
             let Some(child) = child else {
-                return Ok((ExitCode::SUCCESS, server.until_told_to_stop(&mut signals).await));
+                return Ok((ExitCode::SUCCESS, server.wait_for_stop_signal(&mut signals).await));
             };
             let status = child.supervise().await?;
             // The signals so far were the command's, and must not cut the drain short.
@@ -87,7 +93,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             anyhow::Ok((status, true))
         };
         let (status, may_drain) = tokio::select! {
-            end = until_the_end => end?,
+            end = until_stopped => end?,
             never = reloader.follow(&server, &mut hangups) => match never {},
         };
         server.stop(may_drain, &mut signals).await;
@@ -99,21 +105,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 ///
 /// `beside` starts once every listener is bound. It runs on the main thread, so it must not block.
 pub fn run_beside(loaded: Loaded, beside: impl AsyncFnOnce(Serving) -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
-    let _logs = logs::start(logs::Options::default(), Stream::Stdout)?;
-    on_the_main_thread(async {
+    let _logs = main_log::start(main_log::Options::default(), Stream::Stdout)?;
+    block_on_main_thread(async {
         let mut signals = Signals::stops()?;
-        let server = Server::start(&loaded, 1, AccessLog::default()).await?;
+        let server = Server::start(&loaded, 1, AccessLog::default())?;
         raise_descriptor_limit();
         let may_drain = tokio::select! {
             result = beside(server.serving.clone()) => result.map(|()| true)?,
-            may_drain = server.until_told_to_stop(&mut signals) => may_drain,
+            may_drain = server.wait_for_stop_signal(&mut signals) => may_drain,
         };
         server.stop(may_drain, &mut signals).await;
         Ok(ExitCode::SUCCESS)
     })
 }
 
-fn on_the_main_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn block_on_main_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK_BYTES).build();
     let runtime = runtime.context("cannot start the runtime")?;
     let result = runtime.block_on(work);

@@ -1,11 +1,12 @@
 //! The running parts of the sidecar, from binding their listeners to draining them.
 
 use std::cell::RefCell;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use ampfuse_config::{self as config, Config, Loaded};
+use ampfuse_proxy::Proxy;
 use ampfuse_redis::{Fleet, FleetBuilder};
 use anyhow::Context;
 use tokio::net::TcpListener;
@@ -13,14 +14,9 @@ use tokio::time::sleep;
 
 use super::signals::Signals;
 use crate::admin;
-use crate::config::{self, Config, Loaded};
-use crate::proxy::Proxy;
+use crate::exporters::otlp::Exporter;
+use crate::logging::AccessLog;
 use crate::state::Sidecar;
-use crate::telemetry::AccessLog;
-use crate::telemetry::otlp::Exporter;
-
-/// How late the end of a wait or a force may be announced, where no call comes to notice it.
-const DEADLINE_CHECKS: Duration = Duration::from_millis(100);
 
 /// A sidecar that is serving, and where its listeners are bound.
 #[derive(Clone, Debug)]
@@ -40,13 +36,20 @@ pub struct Server {
 
 impl Server {
     /// The tasks that this starts end with the runtime, so `/healthz` answers throughout the drain.
-    pub async fn start(loaded: &Loaded, workers: usize, access_log: AccessLog) -> anyhow::Result<Self> {
+    pub fn start(loaded: &Loaded, workers: usize, access_log: AccessLog) -> anyhow::Result<Self> {
         let config = &loaded.config;
-        let (admin_listener, admin) = bind(config.admin, "the admin API", "--admin").await?.unzip();
-        let (metrics_listener, metrics) = bind(config.metrics.listen, "metrics", "--metrics-listen").await?.unzip();
+        let (admin_listener, admin) = bind(config.admin, config.reuse_port, "the admin API", "--admin")?.unzip();
+        let (metrics_listener, metrics) =
+            bind(config.metrics.listen, config.reuse_port, "metrics", "--metrics-listen")?.unzip();
         let sidecar = Sidecar::new(config.clone(), workers, access_log);
         sidecar.breakers.share_with(config.fleet.as_ref().map(join).transpose()?);
-        let proxy = Proxy::start(&sidecar, workers, &admin.into_iter().chain(metrics).collect::<Vec<_>>())?;
+        let proxy = Proxy::start(
+            config,
+            sidecar.breakers.clone(),
+            sidecar.access_log.clone(),
+            workers,
+            &admin.into_iter().chain(metrics).collect::<Vec<_>>(),
+        )?;
 
         if let Some(listener) = admin_listener {
             tokio::spawn(admin::serve(listener, sidecar.clone()));
@@ -54,7 +57,7 @@ impl Server {
         if let Some(listener) = metrics_listener {
             tokio::spawn(admin::serve_metrics(listener, sidecar.clone()));
         }
-        tokio::spawn(notice_deadlines(sidecar.clone()));
+        tokio::spawn(sidecar.clone().run_deadlines());
         let exporter = Exporter::start(&sidecar).into();
         Ok(Self { serving: Serving { sidecar, proxy: proxy.address(), admin, metrics }, proxy, exporter })
     }
@@ -68,7 +71,8 @@ impl Server {
         }
         let changes_fleet = config.fleet != before.fleet;
         let fleet = config.fleet.as_ref().filter(|_| changes_fleet).map(join).transpose()?;
-        self.proxy.reload(config)?;
+        self.proxy.reload(&config)?;
+        sidecar.config.store(config.into());
         let after = sidecar.config.load();
         if changes_fleet {
             sidecar.breakers.share_with(fleet);
@@ -80,10 +84,11 @@ impl Server {
         Ok(true)
     }
 
-    /// Returns after a signal and `shutdown_delay`, with whether there is time to drain: a second signal says not.
-    pub async fn until_told_to_stop(&self, signals: &mut Signals) -> bool {
+    /// Waits for a signal and then for `shutdown_delay`. Returns whether to drain, which is false after a second
+    /// signal.
+    pub async fn wait_for_stop_signal(&self, signals: &mut Signals) -> bool {
         let (signal, sidecar) = (signals.next().await, &self.serving.sidecar);
-        sidecar.draining.store(true, Relaxed);
+        sidecar.draining.cancel();
         let delay = sidecar.config.load().shutdown_delay;
         if delay.is_zero() {
             tracing::info!("Got {signal}.");
@@ -98,7 +103,7 @@ impl Server {
 
     pub async fn stop(self, may_drain: bool, signals: &mut Signals) {
         let (sidecar, exporter) = (self.serving.sidecar, self.exporter.into_inner());
-        sidecar.draining.store(true, Relaxed);
+        sidecar.draining.cancel();
         let limit = sidecar.config.load().drain;
         let drain = async {
             tracing::info!("Draining for up to {limit:?}. Another signal stops at once.");
@@ -123,27 +128,22 @@ impl Server {
     }
 }
 
-async fn bind(
+fn bind(
     address: Option<SocketAddr>,
+    reuse_port: bool,
     what: &str,
     flag: &str,
 ) -> anyhow::Result<Option<(TcpListener, SocketAddr)>> {
     let Some(address) = address else { return Ok(None) };
-    let context = || format!("cannot serve {what} on {address} ({flag} chooses another address)");
-    let listener = TcpListener::bind(address).await.with_context(context)?;
-    let bound = listener.local_addr().with_context(context)?;
-    Ok(Some((listener, bound)))
+    let bind = || -> io::Result<_> {
+        let listener = TcpListener::from_std(ampfuse_proxy::bind(address, reuse_port)?)?;
+        listener.local_addr().map(|bound| Some((listener, bound)))
+    };
+    bind().with_context(|| format!("cannot serve {what} on {address} ({flag} chooses another address)"))
 }
 
-/// Does not wait, and Redis need not be up.
+/// Starts to join the fleet in the background. Redis need not be up.
 fn join(settings: &config::Fleet) -> anyhow::Result<Fleet> {
     let fleet = settings.builder().and_then(FleetBuilder::start);
     fleet.with_context(|| format!("cannot join the fleet {:?}", settings.name))
-}
-
-async fn notice_deadlines(sidecar: Arc<Sidecar>) {
-    loop {
-        sleep(DEADLINE_CHECKS).await;
-        sidecar.breakers.notice_deadlines();
-    }
 }

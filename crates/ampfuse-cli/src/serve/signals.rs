@@ -24,7 +24,8 @@ mod platform {
     impl Signal {
         pub fn pass_to(self, child: &tokio::process::Child) {
             let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
-            // A terminal sends these two to its whole foreground group, and many programs give up on a second.
+            // A terminal has already sent these two to its whole foreground group, and many programs abort on a second
+            // one.
             let is_in_foreground =
                 || rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| process::getpgid(Some(pid)) == Ok(group));
             if [INT, QUIT].contains(&self) && is_in_foreground() {
@@ -57,7 +58,7 @@ mod platform {
         }
 
         /// Those that a command is to get.
-        pub fn for_a_command() -> anyhow::Result<Self> {
+        pub fn for_child() -> anyhow::Result<Self> {
             Self::of(&[TERM, INT, HUP, QUIT, USR1, USR2])
         }
 
@@ -113,7 +114,7 @@ mod platform {
             Ok(Self { hears_ctrl_c: false })
         }
 
-        pub fn for_a_command() -> anyhow::Result<Self> {
+        pub fn for_child() -> anyhow::Result<Self> {
             Self::stops()
         }
 

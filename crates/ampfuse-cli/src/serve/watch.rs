@@ -38,21 +38,22 @@ impl Stamp {
 }
 
 impl Stamps {
-    /// Stamps files after they were read, from `began` on. One that was written meanwhile will seem to have changed.
+    /// Stamps files whose reading started at `began`. One that was written since gets no stamp, so the next poll sees a
+    /// change.
     pub fn after_reading(files: &[PathBuf], began: SystemTime) -> Self {
         let meanwhile = began..=SystemTime::now();
         let was_at_rest = |stamp: &Stamp| !stamp.modified.is_some_and(|time| meanwhile.contains(&time));
         Self(files.iter().map(|path| (path.clone(), Stamp::of(path).filter(was_at_rest))).collect())
     }
 
-    /// Like [`after_reading`](Self::after_reading), keeping the stamps that these took beforehand.
+    /// Like [`after_reading`](Self::after_reading), but a file that `self` stamped before the reading keeps that stamp.
     pub fn carried_over_to(&self, files: &[PathBuf], began: SystemTime) -> Self {
         let known = |path: &PathBuf| self.0.iter().find(|(known, _)| known == path).cloned();
         Self(Self::after_reading(files, began).0.into_iter().map(|file| known(&file.0).unwrap_or(file)).collect())
     }
 
     /// The same files, now.
-    pub fn again(&self) -> Self {
+    pub fn refreshed(&self) -> Self {
         Self(self.0.iter().map(|(path, _)| (path.clone(), Stamp::of(path))).collect())
     }
 
@@ -62,8 +63,8 @@ impl Stamps {
         self.0.iter().zip(&before.0).any(|(now, before)| size(now) > size(before))
     }
 
-    /// The first file, if it is gone.
-    pub fn missing_first(&self) -> Option<&Path> {
+    /// The path of the first file, which is the configuration itself if there is one, if it is gone.
+    pub fn missing_main_file(&self) -> Option<&Path> {
         self.0.first().filter(|(_, stamp)| stamp.is_none()).map(|(path, _)| &**path)
     }
 

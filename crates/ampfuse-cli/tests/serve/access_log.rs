@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use ampfuse_testkit::{Launch, Origin, Reply, Request, Signal, eventually, together};
+use ampfuse_testkit::{Launch, Origin, Reply, Request, Signal, eventually, free_port, together};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -39,6 +39,26 @@ fn each_attempt_has_a_line_dated_at_its_start() {
     assert!(lines[0]["duration_ms"].as_f64().unwrap() >= 190.0);
     let began: Timestamp = lines[0]["time"].as_str().unwrap().parse().unwrap();
     assert!((before - Duration::from_millis(20)..answered_at[0] - Duration::from_millis(100)).contains(&began));
+}
+
+#[test]
+fn a_line_says_which_request_failed_and_why() {
+    let (port, trace) = (free_port(), "4bf92f3577b34da6a3ce929d0e0e4736");
+    let settings = "retry: {intervals: [1ms]}, fallback: {body: stale, when: [error]}";
+    let file = format!("upstreams: {{api: {{url: 'http://127.0.0.1:{port}', {settings}}}}}");
+    let sidecar = launch(&file).args(&["--access-log", "access.log"]).start();
+    let request = Request::get("/api").header("traceparent", &format!("00-{trace}-00f067aa0ba902b7-01"));
+    assert_eq!(sidecar.call(&request.header("X-Request-Id", "r\"7")).text(), "stale");
+    sidecar.signal(Signal::TERM);
+    sidecar.wait();
+
+    let lines = lines(&sidecar.path("access.log"));
+    assert_eq!(column(&lines, "attempt"), [1, 2]);
+    for (key, value) in
+        [("cause", "connection_refused"), ("fallback", "static"), ("trace_id", trace), ("request_id", "r\"7")]
+    {
+        assert_eq!(column(&lines, key), [value; 2]);
+    }
 }
 
 #[test]
@@ -103,7 +123,7 @@ fn a_full_disk_is_reported_once_and_fails_no_call() {
 
 #[test]
 fn replay_reads_version_1() {
-    let fixture = include_str!("../../src/telemetry/access-log-v1.jsonl");
+    let fixture = include_str!("../../src/logging/access-log-v1.jsonl");
     let finished = Launch::new(BINARY).file("v1.log", fixture).args(&["replay", "v1.log", "--json"]).finish();
     let report: Value = serde_json::from_str(&finished.stdout).unwrap();
     assert_eq!([&report["skipped"], &report["left_out"], &report["upstreams"][0]["calls"]], [0, 1, 4]);

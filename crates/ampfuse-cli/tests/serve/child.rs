@@ -73,3 +73,17 @@ fn a_command_that_does_not_exist_is_named() {
     assert_eq!(finished.code, Some(2));
     assert_says(&finished.stderr, "no-such-program");
 }
+
+#[test]
+fn calls_go_out_through_the_proxy_that_we_inherited_unless_no_proxy_lists_the_host() {
+    let (company, origin) = (saying("by proxy"), saying("direct"));
+    let launch = Launch::new(BINARY).env("http_proxy", &company.url()).env("no_proxy", "localhost");
+    let script = format!("curl -qsS --noproxy '' {} http://localhost:{}", origin.url(), origin.port());
+    assert_eq!(shell(launch, &script).wait().stdout, "by proxydirect");
+}
+
+#[test]
+fn a_command_can_call_the_gateway_though_its_client_follows_the_variables() {
+    let origin = saying("by name");
+    assert_eq!(shell(launch(&touchy(&origin)), "curl -qsS $http_proxy/api").wait().stdout, "by name");
+}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ampfuse_testkit::{Origin, Process, Sidecar, clean_command, free_port};
+use ampfuse_testkit::{Conn, Origin, Process, Sidecar, clean_command, free_port};
 use serde_json::{Value, json};
 
 use crate::metrics::Prometheus;
@@ -66,5 +66,16 @@ fn the_kubernetes_example_holds_a_valid_file_and_probes_its_metrics_port() {
     assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
     let file: Value = serde_json::from_str(&checked.stdout).unwrap();
     let probe = &objects[1]["spec"]["template"]["spec"]["initContainers"][0]["startupProbe"]["httpGet"];
-    assert_eq!(file["metrics"]["listen"], format!("0.0.0.0:{}", probe["port"]));
+    assert_eq!(file["metrics"]["listen"], format!("[::]:{}", probe["port"]));
+}
+
+#[test]
+fn the_kubernetes_examples_probe_is_answered_over_either_family() {
+    let (objects, port): (Vec<Value>, _) =
+        (serde_saphyr::from_multiple(&read("kubernetes.yaml")).unwrap(), free_port());
+    let _sidecar =
+        launch(&objects[0]["data"]["ampfuse.yaml"].as_str().unwrap().replace("9130", &port.to_string())).start();
+    for host in ["127.0.0.1", "[::1]"] {
+        assert_eq!(Conn::try_open(format!("{host}:{port}").parse().unwrap()).unwrap().get("/healthz").status, 200);
+    }
 }

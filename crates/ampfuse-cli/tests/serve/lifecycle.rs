@@ -124,3 +124,25 @@ fn the_drain_follows_the_delay_and_a_second_signal_ends_it() {
     sidecar.signal(Signal::INT);
     assert_says(&sidecar.wait().stdout, "Stopping at once");
 }
+
+#[test]
+fn with_reuse_port_a_copy_that_stops_leaves_the_admin_and_metrics_ports_to_the_next() {
+    let [admin, metrics] = [(); 2].map(|()| free_port());
+    let copy = |name: &str| {
+        let listen = free_port();
+        let ports =
+            format!("listen: 127.0.0.1:{listen}\nadmin: 127.0.0.1:{admin}\nmetrics: {{listen: '127.0.0.1:{metrics}'}}");
+        let upstreams = format!("upstreams: {{{name}: {{url: 'http://127.0.0.1:1'}}}}");
+        let file = format!("{ports}\nreuse_port: true\nshutdown_delay: 1h\n{upstreams}");
+        let copy = launch(&file).expecting_ports(listen, admin).spawn();
+        copy.await_log("is listening");
+        copy
+    };
+    let (old, _new) = (copy("old"), copy("new"));
+    old.signal(Signal::TERM);
+    old.await_log("Still accepting calls");
+    let only_the_new_copy_answers =
+        |port| (0..20).all(|_| !Conn::open(port).get("/metrics").text().contains("\"old\""));
+    eventually("the old copy has left", || [admin, metrics].into_iter().all(only_the_new_copy_answers));
+    assert_eq!([admin, metrics].map(|port| Conn::open(port).get("/healthz").status), [200; 2]);
+}

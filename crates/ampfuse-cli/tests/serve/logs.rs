@@ -59,7 +59,7 @@ fn a_reason_stays_on_its_line_and_the_end_of_a_force_needs_no_call() {
     let sidecar = launch(&touchy(&saying("hi"))).start();
     let force = json!({"state": "closed", "for": "200ms", "reason": "one\ntwo\u{1b}[2J"});
     assert_eq!(sidecar.admin(Request::new("PUT", "/api/breakers/api/force").json(&force)).status, 200);
-    sidecar.await_log("no longer forced");
+    sidecar.await_log("its force has expired");
     assert_says(&sidecar.stdout(), r"one\ntwo\u{1b}[2J");
 }
 

@@ -7,6 +7,7 @@ mod access_log;
 mod child;
 mod deploy;
 mod fleet;
+mod intercept;
 mod lifecycle;
 mod logs;
 mod metrics;

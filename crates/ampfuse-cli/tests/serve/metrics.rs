@@ -156,3 +156,34 @@ fn prometheus_returns_our_series_with_awkward_names_intact() {
     assert_eq!(refusals[0]["metric"]["wg_subgraph_name"], r#"["api"]"#);
     prometheus.query("histogram_quantile(0.5, ampfuse_call_duration_seconds_bucket) > 0");
 }
+
+#[test]
+fn scrapers_that_do_not_read_lose_their_answers_to_newer_ones() {
+    // Long names make each answer about 16 MiB.
+    let upstream = |number| json!({"url": "http://127.0.0.1:1", "breaker": format!("{number:0>200}")});
+    let upstreams: Value = (0..1800).map(|number| (format!("u{number}"), upstream(number))).collect();
+    let sidecar = launch(&json!({"upstreams": upstreams}).to_string()).start();
+    let stall = |_| {
+        let mut scraper = Conn::open(sidecar.admin_port);
+        scraper.send_request(&Request::get("/metrics")).unwrap();
+        (scraper.head().unwrap(), scraper)
+    };
+    let mut stalled: Vec<_> = (0..7).map(stall).collect();
+    assert!(sidecar.metrics().contains("\nampfuse_reload_rejected 0"));
+    let arrived = [0, 6].map(|index| {
+        let (head, scraper) = &mut stalled[index];
+        scraper.body(head.clone()).is_ok()
+    });
+    assert_eq!(arrived, [false, true]);
+}
+
+#[test]
+fn a_body_that_finds_no_room_is_counted_and_logged_and_its_call_is_served() {
+    let origin = saying("stored");
+    let sidecar =
+        launch(&format!("{}defaults: {{retry: {{retries: 1}}}}\nmax_buffered: 1KiB", touchy(&origin))).start();
+    assert_eq!(sidecar.call(&Request::new("PUT", "/api").body(vec![0; 100_000])).text(), "stored");
+    await_metric(&sidecar, "ampfuse_buffer_overflows_total", &[], 1.0);
+    await_metric(&sidecar, "ampfuse_buffered_bytes", &[], 0.0);
+    sidecar.await_log("max_buffered");
+}

@@ -149,6 +149,19 @@ fn the_log_says_when_a_variable_overrules_the_file() {
 }
 
 #[test]
+fn the_key_of_the_applications_collector_is_not_sent_to_the_files() {
+    let collector = saying("");
+    let sidecar = launch(&exporting_to(&collector, "1h"))
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://127.0.0.1:{}", free_port()))
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=secret")
+        .start();
+    collector.await_hits(1);
+    assert_eq!(collector.last().header("x-team"), None);
+    sidecar.await_log("headers are not sent to metrics.otlp.endpoint");
+}
+
+#[test]
 fn points_that_the_collector_rejects_are_logged_with_its_reason_and_the_last_export_still_goes() {
     let partial = ExportMetricsPartialSuccess { rejected_data_points: 3, error_message: "too many series".into() };
     let answer = ExportMetricsServiceResponse { partial_success: Some(partial) }.encode_to_vec();

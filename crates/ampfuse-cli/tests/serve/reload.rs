@@ -115,7 +115,7 @@ fn a_certificate_that_arrives_late_or_is_replaced_is_read() {
 }
 
 #[test]
-fn listeners_stay_where_they_are_and_the_rest_of_the_file_applies() {
+fn the_main_listeners_stay_where_they_are_and_the_rest_of_the_file_applies() {
     let (old, new) = (saying("old"), saying("new"));
     let file = |[listen, admin, own]: [u16; 3], origin: &Origin| {
         let upstream = format!("{{url: '{}', listen: '127.0.0.1:{own}'}}", origin.url());
@@ -124,13 +124,14 @@ fn listeners_stay_where_they_are_and_the_rest_of_the_file_applies() {
     let (bound, wanted) = ([(); 3].map(|()| free_port()), [(); 3].map(|()| free_port()));
     let sidecar = launch(&file(bound, &old)).expecting_ports(bound[0], bound[1]).start();
     sidecar.rewrite(&file(wanted, &new));
-    for (index, key) in ["listen", "admin", "upstreams.api.listen"].into_iter().enumerate() {
+    for (index, key) in ["listen", "admin"].into_iter().enumerate() {
         let (from, to) = (bound[index], wanted[index]);
         sidecar.await_log(&format!("Changing {key} from 127.0.0.1:{from} to 127.0.0.1:{to} needs a restart."));
         assert!(!is_listening(to));
     }
     assert_eq!(sidecar.get("/api").text(), "new");
-    assert_eq!(Conn::open(bound[2]).get("/").text(), "new");
+    assert_eq!(Conn::open(wanted[2]).get("/").text(), "new");
+    eventually("the upstream's old port closes", || !is_listening(bound[2]));
     assert_eq!(sidecar.calls("api", "success"), 2);
 }
 
@@ -153,6 +154,16 @@ fn the_default_for_unlisted_hosts_follows_the_address_in_use() {
     sidecar.rewrite(&file("0.0.0.0"));
     sidecar.await_log("needs a restart");
     assert_eq!(sidecar.get(&format!("{}/", origin.url())).text(), "guarded");
+}
+
+#[test]
+fn a_file_past_the_limits_leaves_the_sidecar_alone() {
+    let origin = saying("hi");
+    let sidecar = launch(&touchy(&origin)).start();
+    let upstreams: String = (0..40_000).map(|number| format!("  u{number}: {{url: 'http://127.0.0.1:1'}}\n")).collect();
+    sidecar.rewrite(&(touchy(&origin) + &upstreams));
+    sidecar.await_log("reload is rejected");
+    assert_eq!((sidecar.get("/api").text(), sidecar.breakers().len()), ("hi".into(), 1));
 }
 
 #[test]

@@ -1,33 +1,38 @@
 //! What `check` prints for people.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, Config, Kind, Loaded, Settings, Unlisted, Upstream, flow};
-use crate::text::printable;
+use super::tree;
+use ampfuse_config::printable;
+use ampfuse_config::{self as config, Config, Kind, Loaded, Unlisted, Upstream, flow};
 
 /// Shown for every upstream. Other keys are shown where they differ from the built-in default.
-const ALWAYS: [&str; 9] =
-    ["breaker", "trip", "open_for", "half_open", "timeout", "concurrency", "mode", "connect_timeout", "failure_status"];
+const ALWAYS: [&str; 8] =
+    ["trip", "open_for", "half_open", "timeout", "concurrency", "mode", "connect_timeout", "failure_status"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub fn summary(loaded: &Loaded) -> String {
+pub fn write(loaded: &Loaded, out: &mut impl Write) -> io::Result<()> {
     let config = &loaded.config;
-    let mut sections = vec![overview(loaded)];
-    sections.extend(config.upstreams.iter().map(|(name, upstream)| describe(name, upstream, config)));
+    let built_in = config::effective(&Upstream::default(), config);
+    write!(out, "{}", overview(loaded))?;
+    for (name, upstream) in &config.upstreams {
+        write!(out, "\n{}", describe(name, upstream, config, &built_in))?;
+    }
+    let mut sections = Vec::new();
     if config.unlisted == Unlisted::Guard && loaded.kind != Kind::Cosmo {
-        let mut keys = shown(&Upstream::new("", config.defaults.clone()));
-        keys["breaker"] = "HOST:PORT".into();
-        sections.push(section("Any other host, through the forward proxy", rows(&keys)));
+        let any_host = Upstream::new("HOST:PORT", config.defaults.clone());
+        sections.push(describe("Any other host, through the forward proxy", &any_host, config, &built_in));
     }
     sections.extend(groups(loaded));
     if loaded.kind == Kind::Cosmo && !config.upstreams.is_empty() {
         sections.push(wiring(config));
     }
-    sections.join("\n")
+    sections.iter().try_for_each(|section| write!(out, "\n{section}"))
 }
 
 fn section(title: &str, rows: impl IntoIterator<Item = (String, String)>) -> String {
@@ -50,24 +55,28 @@ fn overview(loaded: &Loaded) -> String {
         Some(file) => format!("{} is a valid {kind} file", file.display()),
         None => "There is no ampfuse.yaml or config.json, so the defaults apply".into(),
     };
-    let (file, unset) = (config::to_json(&loaded.config), config::to_json(&Config::default()));
+    let (file, unset) = (config::top_level(&loaded.config), config::top_level(&Config::default()));
     let is_shown = |key: &str| match key {
         "listen" | "admin" | "unlisted" => true,
-        "defaults" | "upstreams" => false,
+        "defaults" => false,
         _ => file[key] != unset[key],
     };
-    section(&title, file.as_object().into_iter().flat_map(rows).filter(|(key, _)| is_shown(key)))
+    section(&title, rows(&file).filter(|(key, _)| is_shown(key)))
 }
 
-fn describe(name: &str, upstream: &Upstream, config: &Config) -> String {
-    let address = upstream.url.as_ref().map(|_| ("call it at".to_owned(), gateway_url(name, config.listen)));
-    section(&printable(name), address.into_iter().chain(rows(&shown(upstream))))
-}
-
-fn shown(upstream: &Upstream) -> Map<String, Value> {
-    let (mut keys, unset) = (config::effective(upstream), config::effective(&Upstream::new("", Settings::default())));
-    keys.retain(|key, value| ALWAYS.contains(&key.as_str()) || unset.get(key) != Some(value));
-    keys
+fn describe(name: &str, upstream: &Upstream, config: &Config, built_in: &Map<String, Value>) -> String {
+    let mut keys = config::effective(upstream, config);
+    let address = (upstream.has_url() && !upstream.is_tcp()).then(|| ("call it at", gateway_url(name, config.listen)));
+    let breakers = std::iter::once("breaker").chain(std::iter::repeat("")).zip(tree::lines(upstream, &keys));
+    let proxy =
+        upstream.settings.proxy_variables.as_ref().map(|urls| ("proxy", format!("{urls}, from the environment")));
+    keys.retain(|key, value| match key.as_str() {
+        "breaker" | "endpoints" | "routes" => false,
+        "failure_status" if upstream.is_tcp() => false,
+        key => ALWAYS.contains(&key) || built_in.get(key) != Some(value),
+    });
+    let first = address.into_iter().chain(breakers).chain(proxy).map(|(label, text)| (label.to_owned(), text));
+    section(&printable(name), first.chain(rows(&keys)))
 }
 
 fn gateway_url(name: &str, mut listen: SocketAddr) -> String {
@@ -77,7 +86,7 @@ fn gateway_url(name: &str, mut listen: SocketAddr) -> String {
     format!("http://{listen}/{}", utf8_percent_encode(name, RESERVED))
 }
 
-/// Which upstreams stand or fall together. A native file shows that itself, unless it shares a breaker.
+/// Lists the upstreams behind each breaker: for all breakers of a Cosmo file, and otherwise only for shared ones.
 fn groups(loaded: &Loaded) -> Option<String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (name, upstream) in &loaded.config.upstreams {

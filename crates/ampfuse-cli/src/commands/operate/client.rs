@@ -4,15 +4,13 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fmt};
 
+use ampfuse_config::{BadInput, printable};
 use anyhow::{Context, anyhow, bail};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Host, Url};
-
-use crate::BadInput;
-use crate::text::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,7 +29,8 @@ impl FromStr for Address {
         let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
         let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url = url.ok_or_else(|| bad("is neither HOST:PORT nor an HTTP URL"))?;
-        // The variable that told the sidecar to listen everywhere also tells these commands where it is.
+        // `AMPFUSE_ADMIN=0.0.0.0:9129` may be set for the sidecar and for these commands alike, and here means
+        // loopback.
         let loopback = match url.host() {
             Some(Host::Ipv4(address)) if address.is_unspecified() => "127.0.0.1",
             Some(Host::Ipv6(address)) if address.is_unspecified() => "[::1]",
@@ -48,8 +47,8 @@ impl fmt::Display for Address {
     }
 }
 
-/// Goes straight to its target: these commands often run where the proxy variables point at the sidecar itself.
-pub fn direct(scheme: &str) -> reqwest::ClientBuilder {
+/// A client that ignores the proxy variables, which often point at the sidecar itself where these commands run.
+pub fn direct_client(scheme: &str) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
     // Plain HTTP must work in an image that has no root certificates.
     if scheme == "http" { builder.tls_certs_only([]) } else { builder }
@@ -71,7 +70,7 @@ impl Client {
             headers.insert(AUTHORIZATION, value.map_err(bad)?);
         }
         let has_token = !headers.is_empty();
-        Ok(Self { http: direct(address.0.scheme()).default_headers(headers).build()?, address, has_token })
+        Ok(Self { http: direct_client(address.0.scheme()).default_headers(headers).build()?, address, has_token })
     }
 
     /// `path` is under `/api/breakers`.
@@ -111,7 +110,7 @@ impl Client {
             let response = request.send().await?;
             reqwest::Result::Ok((response.status(), response.bytes().await?))
         });
-        // A look-up that hangs must not hold up the exit.
+        // A DNS look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
         result.map_err(|error| {
             let cause = if error.is_timeout() {

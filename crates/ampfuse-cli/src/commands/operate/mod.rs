@@ -1,25 +1,21 @@
-//! The commands that talk to a running sidecar, and the demo.
+//! The commands that talk to a running sidecar.
 
-mod client;
-mod demo;
+pub(super) mod client;
+mod drill;
 mod report;
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 use http::Method;
 use serde_json::json;
 
 use self::client::{Address, Client};
-use crate::admin::view::{ForcedState, force_length};
-use crate::serve::unless_empty;
+use crate::api::{ForcedState, positive_duration};
+use crate::env::unless_empty;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Watch breakers handle an outage and a slowdown, with nothing to set up
-    #[command(after_help = "Example:\n  ampfuse demo")]
-    Demo(demo::Args),
     /// Show a running sidecar's breakers, worst first, or one of them in full
     #[command(after_help = "Examples:\n  ampfuse status\n  ampfuse status payments --json")]
     Status {
@@ -37,7 +33,7 @@ pub enum Command {
         /// The state to hold it in
         state: ForcedState,
         /// When the force expires, such as 90s, 10m or 1h30m
-        #[arg(long = "for", value_name = "DURATION", value_parser = |text: &str| force_length(text).map(|_| text.to_owned()))]
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration_text)]
         lasting: String,
         /// Why, for whoever finds the breaker forced
         #[arg(long)]
@@ -45,10 +41,11 @@ pub enum Command {
     },
     /// End a force, and leave the breaker in the state beneath it
     #[command(after_help = "Example:\n  ampfuse release payments --reason \"maintenance is over\"")]
-    Release(Undo),
+    Release(TargetWithReason),
     /// Close a breaker now, and clear its force and its rules' counts
     #[command(after_help = "Example:\n  ampfuse reset payments --reason \"the fix is deployed\"")]
-    Reset(Undo),
+    Reset(TargetWithReason),
+    Drill(drill::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -72,7 +69,7 @@ pub struct Target {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Undo {
+pub struct TargetWithReason {
     #[command(flatten)]
     target: Target,
     /// Why, for the log and the list of events
@@ -81,24 +78,37 @@ pub struct Undo {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Demo(args) => return demo::run(args),
-            Self::Status { name: None, remote } => remote.ask(Method::GET, &[], None, report::table),
-            Self::Status { name: Some(name), remote } => remote.ask(Method::GET, &[&name], None, report::details),
-            Self::Force { target, state, lasting, reason } => {
-                target.order(Method::PUT, "force", json!({"state": state, "for": lasting, "reason": reason}))
+            Self::Status { name: None, remote } => {
+                remote.ask(Method::GET, &[], None, |_, all: Vec<_>| Ok(report::overview(&all)))
             }
-            Self::Release(Undo { target, reason }) => target.order(Method::DELETE, "force", json!({"reason": reason})),
-            Self::Reset(Undo { target, reason }) => target.order(Method::POST, "reset", json!({"reason": reason})),
-        }?;
-        Ok(ExitCode::SUCCESS)
+            Self::Status { name: Some(name), remote } => remote.ask(Method::GET, &[&name], None, |client, breaker| {
+                let all: Vec<_> = client.interpret(client.call(Method::GET, &[], None)?)?;
+                Ok(report::details(&breaker, &all))
+            }),
+            Self::Force { target, state, lasting, reason } => {
+                target.change(Method::PUT, "force", json!({"state": state, "for": lasting, "reason": reason}))
+            }
+            Self::Release(TargetWithReason { target, reason }) => {
+                target.change(Method::DELETE, "force", json!({"reason": reason}))
+            }
+            Self::Reset(TargetWithReason { target, reason }) => {
+                target.change(Method::POST, "reset", json!({"reason": reason}))
+            }
+            Self::Drill(args) => drill::run(args),
+        }
     }
 }
 
+/// Checks a duration, and leaves it as the text that the API takes.
+fn duration_text(text: &str) -> Result<String, String> {
+    positive_duration(text).map(|_| text.to_owned())
+}
+
 impl Target {
-    fn order(&self, method: Method, route: &str, body: serde_json::Value) -> anyhow::Result<()> {
-        self.remote.ask(method, &[&self.name, route], Some(body), |breaker| report::explanation(&breaker))
+    fn change(&self, method: Method, route: &str, body: serde_json::Value) -> anyhow::Result<()> {
+        self.remote.ask(method, &[&self.name, route], Some(body), |_, breaker| Ok(report::after_change(&breaker)))
     }
 }
 
@@ -109,11 +119,11 @@ impl Remote {
         method: Method,
         path: &[&str],
         body: Option<serde_json::Value>,
-        render: impl FnOnce(T) -> String,
+        render: impl FnOnce(&Client, T) -> anyhow::Result<String>,
     ) -> anyhow::Result<()> {
         let client = Client::new(self.admin.parse::<Address>()?)?;
         let answer = client.call(method, path, body)?;
-        let text = if self.json { format!("{answer:#}") } else { render(client.interpret(answer)?) };
+        let text = if self.json { format!("{answer:#}") } else { render(&client, client.interpret(answer)?)? };
         Ok(writeln!(anstream::stdout(), "{text}")?)
     }
 }

@@ -9,11 +9,13 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
-use ampfuse::EventKind;
+use ampfuse::{EventKind, State};
 use tokio::sync::Notify;
 
-use self::record::{Record, What};
+pub use self::record::DrillChange;
+use self::record::{Payload, Record};
 
 /// Enough for every breaker of a full table to open at once.
 const KEPT: usize = 2048;
@@ -38,28 +40,37 @@ struct Shared {
 struct Log {
     latest: u64,
     limits: VecDeque<Arc<Record>>,
+    /// Moves between open and half-open are kept apart too. They can come four times a second, and must not displace
+    /// the trip.
+    probes: VecDeque<Arc<Record>>,
     others: VecDeque<Arc<Record>>,
 }
 
 impl Events {
     /// Never waits for a reader, since it runs on the thread of the call that caused the event.
     pub fn publish(&self, event: &ampfuse::Event) {
-        self.append(What::Breaker { event: event.clone(), reason: REASON.with_borrow(Clone::clone) });
+        self.append(Payload::Breaker { event: event.clone(), reason: REASON.with_borrow(Clone::clone) });
     }
 
     /// A reload was applied, or was rejected with this error.
     pub fn reloaded(&self, result: Result<(), &str>) {
-        self.append(What::Reload { at: std::time::SystemTime::now(), error: result.err().map(Into::into) });
+        self.append(Payload::Reload { at: SystemTime::now(), error: result.err().map(Into::into) });
     }
 
-    /// Gives an operator's reason to the release or reset that `action` makes, whose events arrive on this thread.
+    pub fn drill(&self, breaker: &str, change: DrillChange) {
+        self.append(Payload::Drill { at: SystemTime::now(), breaker: breaker.into(), change });
+    }
+
+    /// Attaches an operator's reason to the events that `action` causes. Listeners run on the calling thread, so a
+    /// thread-local carries it.
     pub fn with_reason(reason: Option<String>, action: impl FnOnce()) {
         REASON.set(reason.map(Into::into));
         action();
         REASON.set(None);
     }
 
-    /// Reads on from `after`, or from now. A `seq` still to come is an earlier process's, so that reader starts over.
+    /// Reads on from `after`, or from now. An `after` beyond the latest event came from an earlier process, so that
+    /// reader starts from the beginning.
     pub fn subscribe(&self, after: Option<u64>) -> Reader {
         let latest = self.log().latest;
         let seen = after.map_or(latest, |after| if after > latest { 0 } else { after });
@@ -71,12 +82,16 @@ impl Events {
         self.0.dropped.load(Relaxed)
     }
 
-    fn append(&self, what: What) {
+    fn append(&self, payload: Payload) {
         let mut log = self.log();
         log.latest += 1;
-        let record = Arc::new(Record { seq: log.latest, what });
-        let (ring, capacity) = match &record.what {
-            What::Breaker { event, .. } if matches!(event.kind, EventKind::Limit(_)) => (&mut log.limits, KEPT_LIMITS),
+        let record = Arc::new(Record { seq: log.latest, payload });
+        let kind = if let Payload::Breaker { event, .. } = &record.payload { Some(&event.kind) } else { None };
+        let (ring, capacity) = match kind {
+            Some(EventKind::Limit(_)) => (&mut log.limits, KEPT_LIMITS),
+            Some(EventKind::Transition { from, to, .. }) if ![from, to].contains(&&State::Closed) => {
+                (&mut log.probes, KEPT)
+            }
             _ => (&mut log.others, KEPT),
         };
         if ring.len() == capacity {
@@ -96,7 +111,7 @@ impl Events {
 pub struct Reader {
     events: Events,
     seen: u64,
-    /// What was gone before this reader came was not dropped on it.
+    /// The latest `seq` when it subscribed. Older events that it cannot get do not count as dropped.
     joined: u64,
 }
 
@@ -121,9 +136,11 @@ impl Reader {
         }
     }
 
-    fn take(&mut self) -> Option<Batch> {
+    /// What is new, if anything is.
+    pub fn take(&mut self) -> Option<Batch> {
         let log = self.events.log();
-        let unseen = [&log.limits, &log.others].map(|ring| ring.range(ring.partition_point(|r| r.seq <= self.seen)..));
+        let unseen = [&log.limits, &log.probes, &log.others]
+            .map(|ring| ring.range(ring.partition_point(|r| r.seq <= self.seen)..));
         let mut records: Vec<_> = unseen.into_iter().flatten().cloned().collect();
         drop(log);
         records.sort_by_key(|record| record.seq);

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ampfuse::{Adaptive, Breaker, Policy};
+use ampfuse::{Adaptive, Breaker, ManualClock, Policy};
 use serde_json::{Value, json};
 
 use super::*;
@@ -32,6 +32,19 @@ fn limit_changes_displace_only_each_other() {
     let last = as_json(records.last().unwrap());
     let fields = ["seq", "type", "limit", "from", "to", "cause"].map(|key| &last[key]);
     assert_eq!(json!(fields), json!([5001, "limit", "timeout", 5000, 5001, "policy"]));
+}
+
+#[test]
+fn rounds_of_probing_do_not_displace_the_trip() {
+    let (events, clock) = (Events::default(), ManualClock::new());
+    let publisher = events.clone();
+    let breaker = Breaker::builder("a").clock(&clock).on_event(move |_, event| publisher.publish(event)).build();
+    for _ in 0..KEPT {
+        (0..10).for_each(|_| _ = breaker.call(|| Err::<(), _>("down")));
+        clock.advance(Duration::from_secs(60));
+    }
+    let records = events.subscribe(Some(0)).take().unwrap().records;
+    assert_eq!((records.len(), &as_json(&records[0])["from"]), (1 + KEPT, &json!("closed")));
 }
 
 #[test]

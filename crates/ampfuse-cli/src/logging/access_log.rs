@@ -9,34 +9,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use ampfuse::Outcome;
-use http::Method;
+use ampfuse_config::BadInput;
+use ampfuse_proxy::{AttemptLog, AttemptRecord};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::spool::{Destination, Spool};
-use crate::BadInput;
 
 /// Goes up only when a field changes its meaning or goes away.
 const VERSION: u8 = 1;
 const QUEUE_BYTES: usize = 4 << 20;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
-
-/// An attempt that has just ended, or was refused.
-#[derive(Debug)]
-pub struct Attempt<'a> {
-    pub upstream: &'a str,
-    pub method: &'a Method,
-    /// With no query. For a tunnel, its `host:port`.
-    pub path: &'a str,
-    /// 0 when there was no answer.
-    pub status: u16,
-    /// `None` for a refusal.
-    pub outcome: Option<Outcome>,
-    /// How long the upstream took, which leaves out waits for the caller's body.
-    pub duration: Duration,
-    /// How long ago it began.
-    pub age: Duration,
-}
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct AccessLog {
@@ -65,14 +48,25 @@ impl AccessLog {
         self.is_verbose.store(is_verbose, Relaxed);
     }
 
-    /// Whether [`record`](Self::record) does anything: there is a file, or `verbose` is on.
-    #[inline]
-    pub fn is_on(&self) -> bool {
+    /// Starts a new file, after the old one has been rotated away.
+    pub fn reopen(&self) {
+        self.file.iter().for_each(|file| file.reopen());
+    }
+
+    /// Waits a little for the last lines to be written.
+    pub fn flush(&self) {
+        if self.file.as_ref().is_some_and(|file| !file.flush(FLUSH_TIMEOUT)) {
+            tracing::warn!("The access log is stalled, so its last lines are lost.");
+        }
+    }
+}
+
+impl AttemptLog for AccessLog {
+    fn is_on(&self) -> bool {
         self.file.is_some() || self.is_verbose.load(Relaxed)
     }
 
-    /// Never waits.
-    pub fn record(&self, attempt: &Attempt<'_>) {
+    fn record(&self, attempt: &AttemptRecord<'_>) {
         thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
         let line = Line::new(attempt, Timestamp::now());
@@ -81,20 +75,8 @@ impl AccessLog {
             let _ = SCRATCH.try_with(|scratch| file.push(line.encode(&mut scratch.borrow_mut())));
         }
         if self.is_verbose.load(Relaxed) {
-            let Line { upstream, method, path, status, duration_ms, outcome, .. } = line;
-            tracing::info!(upstream, method, path, status, duration_ms, outcome, "Call");
-        }
-    }
-
-    /// Starts a new file, after the old one has been rotated away.
-    pub fn reopen(&self) {
-        self.file.iter().for_each(|file| file.reopen());
-    }
-
-    /// Waits a little for the last lines to be written.
-    pub fn flush(&self) {
-        if self.file.as_ref().is_some_and(|file| !file.flush(FLUSH_PATIENCE)) {
-            tracing::warn!("The access log is stalled, so its last lines are lost.");
+            let Line { upstream, method, path, status, duration_ms, outcome, endpoint, cause, .. } = line;
+            tracing::info!(upstream, method, path, status, duration_ms, outcome, endpoint, cause, "Call");
         }
     }
 }
@@ -109,11 +91,26 @@ struct Line<'a> {
     outcome: &'static str,
     method: &'a str,
     path: &'a str,
+    attempt: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    endpoint: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fallback: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drill: Option<bool>,
     v: u8,
 }
 
 impl<'a> Line<'a> {
-    fn new(attempt: &Attempt<'a>, now: Timestamp) -> Self {
+    fn new(attempt: &AttemptRecord<'a>, now: Timestamp) -> Self {
         Self {
             time: now.checked_sub(attempt.age).unwrap_or(now),
             upstream: attempt.upstream,
@@ -122,6 +119,14 @@ impl<'a> Line<'a> {
             outcome: attempt.outcome.map_or("refused", Outcome::as_str),
             method: attempt.method.as_str(),
             path: attempt.path,
+            attempt: attempt.attempt,
+            endpoint: attempt.endpoint,
+            part: attempt.part,
+            cause: attempt.cause,
+            fallback: attempt.fallback,
+            trace_id: attempt.trace_id,
+            request_id: attempt.request_id,
+            drill: attempt.is_drill.then_some(true),
             v: VERSION,
         }
     }
@@ -141,6 +146,8 @@ fn to_the_microsecond<S: Serializer>(time: &Timestamp, serializer: S) -> Result<
 
 #[cfg(test)]
 mod tests {
+    use http::Method;
+
     use super::*;
 
     #[test]
@@ -156,9 +163,27 @@ mod tests {
         for (method, path, status, outcome, micros) in attempts {
             let age = Duration::from_micros(micros);
             now += age;
-            let attempt = Attempt { upstream: "payments", method: &method, path, status, outcome, duration: age, age };
+            let attempt = AttemptRecord {
+                upstream: "payments",
+                method: &method,
+                path,
+                status,
+                outcome,
+                duration: age,
+                age,
+                attempt: 1,
+                cause: None,
+                fallback: None,
+                trace_id: None,
+                request_id: None,
+                endpoint: None,
+                part: None,
+                is_drill: false,
+            };
             written.extend_from_slice(Line::new(&attempt, now).encode(&mut Vec::new()));
         }
-        assert_eq!(String::from_utf8(written).unwrap(), include_str!("access-log-v1.jsonl"));
+        // The sample is from before `attempt` was added.
+        let written = String::from_utf8(written).unwrap().replace(r#""attempt":1,"#, "");
+        assert_eq!(written, include_str!("access-log-v1.jsonl"));
     }
 }

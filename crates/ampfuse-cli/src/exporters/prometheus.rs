@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 use prometheus_client::collector::Collector;
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabelValue, EncodeMetric, LabelValueEncoder, MetricEncoder, NoLabelSet, prometheus_text,
 };
@@ -14,11 +15,8 @@ use prometheus_client::registry::Registry;
 use super::metrics::{self, Family, Label, Point, Points};
 use crate::state::Sidecar;
 
-/// The content type of what [`prometheus`] returns.
-pub const PROMETHEUS_TYPE: &str = prometheus_text::CONTENT_TYPE;
-
 /// Every metric, in Prometheus's text format.
-pub fn prometheus(sidecar: &Sidecar) -> String {
+pub fn encode(sidecar: &Sidecar) -> String {
     let families = metrics::collect(sidecar, sidecar.config.load().metrics.router_names.prometheus);
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(Collected(families)));
@@ -53,7 +51,7 @@ fn series<T>(
     points: &[Point<T>],
     encode_value: impl Fn(MetricEncoder<'_>, &T) -> fmt::Result,
 ) -> fmt::Result {
-    // The encoder ends each counter's name itself.
+    // The encoder appends `_total` to each counter's name itself.
     let name = without_dots(family.name.trim_end_matches("_total"));
     let mut encoder = encoder.encode_descriptor(&name, family.help, None, kind)?;
     points.iter().try_for_each(|point| {

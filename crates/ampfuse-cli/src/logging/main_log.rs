@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ampfuse_config::printable;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
@@ -17,11 +18,10 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 
 use super::spool::{Destination, Spool};
-use crate::serve::unless_empty;
-use crate::text::printable;
+use crate::env::unless_empty;
 
 const QUEUE_BYTES: usize = 1 << 20;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[group(id = "logs")]
@@ -61,22 +61,22 @@ pub enum Stream {
 
 /// Dropping it waits a little for the last lines to be written.
 #[derive(Debug)]
-pub struct Logs(Arc<Spool>);
+pub struct LogGuard(Arc<Spool>);
 
-impl Drop for Logs {
+impl Drop for LogGuard {
     fn drop(&mut self) {
-        self.0.flush(FLUSH_PATIENCE);
+        self.0.flush(FLUSH_TIMEOUT);
     }
 }
 
 /// Sends the process's `tracing` records to `stream`.
-pub fn start(options: Options, stream: Stream) -> anyhow::Result<Logs> {
+pub fn start(options: Options, stream: Stream) -> anyhow::Result<LogGuard> {
     let (colour, open): (_, fn() -> io::Result<Destination>) = match stream {
         Stream::Stdout => (AutoStream::choice(&io::stdout()), || Ok(Box::new(io::stdout()))),
         Stream::Stderr => (AutoStream::choice(&io::stderr()), || Ok(Box::new(io::stderr()))),
     };
     let spool = Spool::start("the log".into(), QUEUE_BYTES, open).context("cannot start the log")?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(Arc::new(Lines(spool.clone())));
+    let lines = tracing_subscriber::fmt::layer().with_writer(Arc::new(SpoolWriter(spool.clone())));
     let lines = match options.log_format {
         Format::Text => lines.event_format(Text { has_colour: colour != ColorChoice::Never }).boxed(),
         Format::Json => lines.json().flatten_event(true).with_span_list(false).with_target(false).boxed(),
@@ -88,16 +88,16 @@ pub fn start(options: Options, stream: Stream) -> anyhow::Result<Logs> {
         Threshold::Info => LevelFilter::INFO,
         Threshold::Debug => LevelFilter::DEBUG,
     };
-    // Dependencies trace whole frames, headers included, below this level.
+    // Dependencies log only warnings and errors, since at lower levels they print whole frames, headers included.
     let filter = Targets::new().with_target("ampfuse", ours).with_default(ours.min(LevelFilter::WARN));
     tracing::subscriber::set_global_default(Registry::default().with(lines).with(filter))?;
-    Ok(Logs(spool))
+    Ok(LogGuard(spool))
 }
 
-/// The formatter writes each record in one piece.
-struct Lines(Arc<Spool>);
+/// Queues each write as one line, which is safe because the formatter writes each record in one piece.
+struct SpoolWriter(Arc<Spool>);
 
-impl io::Write for &Lines {
+impl io::Write for &SpoolWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.0.push(line);
         Ok(line.len())
@@ -125,20 +125,21 @@ impl<N: for<'a> FormatFields<'a> + 'static> FormatEvent<Registry, N> for Text {
             if self.has_colour { (Style::new().dimmed(), colour.on_default()) } else { Default::default() };
         write!(line, "{dim}{:.3}{dim:#} {loud}{level:<5}{loud:#} ", jiff::Timestamp::now())?;
 
-        let mut parts = Parts { is_from_engine: event.metadata().target() == "ampfuse", ..Parts::default() };
+        let mut parts =
+            TextVisitor { is_from_engine: event.metadata().target() == "ampfuse", ..TextVisitor::default() };
         event.record(&mut parts);
         writeln!(line, "{}", printable(&(parts.message + &parts.fields)))
     }
 }
 
 #[derive(Default)]
-struct Parts {
+struct TextVisitor {
     is_from_engine: bool,
     message: String,
     fields: String,
 }
 
-impl Visit for Parts {
+impl Visit for TextVisitor {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let _ = match field.name() {
             "message" => write!(self.message, "{value:?}"),

@@ -1,4 +1,4 @@
-//! Where and how to export: the file's `metrics.otlp`, beaten by OpenTelemetry's variables.
+//! Where and how to export: the file's `metrics.otlp`, which OpenTelemetry's variables override.
 //!
 //! As that standard asks, a variable that cannot be read gets a warning and counts as unset.
 
@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use ampfuse_config::Otlp;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::config::Otlp;
-
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const METRICS_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT";
 const METRICS_PATH: &str = "/v1/metrics";
 
-/// Without it, a backend would mix the counters of all replicas into one series.
+/// The `service.instance.id`, without which a backend would mix the counters of all replicas into one series.
 static INSTANCE: LazyLock<String> = LazyLock::new(|| format!("{:032x}", fastrand::u128(..)));
 
 #[derive(Debug)]
@@ -37,7 +37,32 @@ impl Settings {
     /// `None` if there is nowhere to export to.
     pub fn resolve(file: &Otlp, variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let variables = Variables(variable);
-        let url = variables.url_instead_of(file.endpoint.clone().map(with_metrics_path))?;
+        let files = file.endpoint.clone().map(with_metrics_path);
+        if let Some(why) = variables.why_off() {
+            if files.is_some() {
+                tracing::warn!("metrics.otlp.endpoint is passed over, because {why}.");
+            }
+            return None;
+        }
+        // The variables may be meant for the application beside us, so the log says when they override the file.
+        let (url, headers) = match (variables.url(), files) {
+            (Some(url), files) => {
+                if files.is_some_and(|files| files != url) {
+                    tracing::warn!("metrics.otlp.endpoint is passed over for the OTEL_EXPORTER_OTLP_* endpoint.");
+                }
+                (url, variables.headers())
+            }
+            (None, files) => {
+                let url = files?;
+                if !variables.headers().is_empty() {
+                    tracing::warn!(
+                        "The OTEL_EXPORTER_OTLP_* headers are not sent to metrics.otlp.endpoint, since they may be \
+                         another collector's key. To send them, name the collector in OTEL_EXPORTER_OTLP_ENDPOINT."
+                    );
+                }
+                (url, HeaderMap::new())
+            }
+        };
         let interval = variables.read("OTEL_METRIC_EXPORT_INTERVAL", MILLISECONDS).or(file.interval);
         // This one is read only for its warning.
         variables.exporter("TEMPORALITY_PREFERENCE", CUMULATIVE);
@@ -45,7 +70,7 @@ impl Settings {
             url,
             interval: interval.unwrap_or(DEFAULT_INTERVAL),
             timeout: variables.exporter("TIMEOUT", MILLISECONDS).unwrap_or(DEFAULT_TIMEOUT),
-            headers: variables.exporter("HEADERS", HEADERS).unwrap_or_default(),
+            headers,
             is_gzipped: variables.exporter("COMPRESSION", IS_GZIP).unwrap_or(false),
             ca: variables.exporter("CERTIFICATE", TEXT),
             identity: variables.identity(),
@@ -119,25 +144,26 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         read("METRICS_").or_else(|| read(""))
     }
 
-    /// The variables may be meant for the application beside us, so the log says when they overrule the file.
-    fn url_instead_of(&self, files: Option<Url>) -> Option<Url> {
-        let is_set = |&(name, word): &(_, _)| self.get(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-        let switch = [("OTEL_SDK_DISABLED", "true"), ("OTEL_METRICS_EXPORTER", "none")].into_iter().find(is_set);
-        if let Some((name, word)) = switch {
-            if files.is_some() {
-                tracing::warn!("metrics.otlp.endpoint is passed over, because {name}={word} turns the export off.");
-            }
-            return None;
+    fn why_off(&self) -> Option<&'static str> {
+        if self.get("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            return Some("OTEL_SDK_DISABLED is true");
         }
-        let Some(url) = self.url() else { return files };
-        if files.is_some_and(|files| files != url) {
-            tracing::warn!("metrics.otlp.endpoint is passed over, because an OTEL_EXPORTER_OTLP_* endpoint beats it.");
-        }
-        Some(url)
+        let exporters = self.get("OTEL_METRICS_EXPORTER")?;
+        let has_otlp = exporters.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp"));
+        (!has_otlp).then_some("OTEL_METRICS_EXPORTER does not list otlp")
+    }
+
+    fn headers(&self) -> HeaderMap {
+        // If the metrics endpoint is invalid, the general one is used. It must not get the metrics endpoint's headers,
+        // which may hold a key.
+        let is_lost = self.get(METRICS_ENDPOINT).is_some_and(|text| URL.1(&text).is_none());
+        let headers =
+            if is_lost { self.read("OTEL_EXPORTER_OTLP_HEADERS", HEADERS) } else { self.exporter("HEADERS", HEADERS) };
+        headers.unwrap_or_default()
     }
 
     fn url(&self) -> Option<Url> {
-        let exact = self.read("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", URL);
+        let exact = self.read(METRICS_ENDPOINT, URL);
         let url = exact.or_else(|| self.read("OTEL_EXPORTER_OTLP_ENDPOINT", URL).map(with_metrics_path))?;
         if self.exporter("PROTOCOL", TEXT).is_some_and(|protocol| protocol.eq_ignore_ascii_case("grpc")) {
             tracing::warn!(
@@ -207,7 +233,24 @@ mod tests {
     fn there_is_no_export_without_an_endpoint_or_when_it_is_switched_off() {
         assert_eq!(url(None, &[("EXPORTER_OTLP_ENDPOINT", " ")]), None);
         assert_eq!(url(Some("http://file.test"), &[("SDK_DISABLED", "TRUE")]), None);
-        assert_eq!(url(Some("http://file.test"), &[("METRICS_EXPORTER", "none")]), None);
+        for (exporters, is_on) in [("none", false), ("prometheus", false), ("otlp", true), ("console, OTLP", true)] {
+            assert_eq!(
+                url(Some("http://file.test"), &[("METRICS_EXPORTER", exporters)]).is_some(),
+                is_on,
+                "{exporters}"
+            );
+        }
+    }
+
+    #[test]
+    fn headers_go_only_to_the_endpoint_that_the_variables_name() {
+        let (key, named) =
+            (("EXPORTER_OTLP_METRICS_HEADERS", "key=1"), ("EXPORTER_OTLP_ENDPOINT", "http://named.test"));
+        let is_sent = |variables: &[_]| !resolve(Some("http://file.test"), variables).unwrap().headers.is_empty();
+        assert!(is_sent(&[key, named]));
+        assert!(!is_sent(&[key]));
+        assert!(!is_sent(&[key, named, ("EXPORTER_OTLP_PROTOCOL", "grpc")]));
+        assert!(!is_sent(&[key, named, ("EXPORTER_OTLP_METRICS_ENDPOINT", "vendor.test:4318")]));
     }
 
     #[test]
@@ -224,7 +267,7 @@ mod tests {
         #[test]
         fn no_value_of_the_variables_loses_the_files_endpoint(value in ".*|[a-c=,%20 \n]*|[0-9]+|http://.*") {
             let file = Otlp { endpoint: Some("http://file.test".parse().unwrap()), interval: None };
-            let settings = Settings::resolve(&file, |_| Some(value.clone()));
+            let settings = Settings::resolve(&file, |name| (name != "OTEL_METRICS_EXPORTER").then(|| value.clone()));
             prop_assert!(settings.is_some_and(|settings| !settings.interval.is_zero()));
         }
     }

@@ -6,12 +6,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 use std::{mem, thread};
 
-/// The writer rests this long after each batch, so that busy workers rarely pay for waking it.
-const REST: Duration = Duration::from_millis(5);
+/// The writer pauses this long after each batch, so that busy workers rarely pay for waking it.
+const BATCH_PAUSE: Duration = Duration::from_millis(5);
 /// What the buffers shrink to after a burst.
 const USUAL_BYTES: usize = 128 << 10;
 /// Opening a named pipe waits for its reader, and start-up waits no longer than this.
-const OPEN_PATIENCE: Duration = Duration::from_secs(1);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(1);
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -35,7 +35,7 @@ struct Queue {
     lines: Vec<u8>,
     /// The lines before this offset belong to the old file.
     reopen_at: Option<usize>,
-    /// The writer has nothing in hand, and must be woken.
+    /// The writer has written everything and is asleep, so the next line must wake it.
     is_idle: bool,
 }
 
@@ -50,7 +50,7 @@ impl Spool {
         let (own, (report, opened)) = (spool.clone(), mpsc::sync_channel(0));
         thread::Builder::new().name("ampfuse-log".into()).spawn(move || {
             let writer = match open() {
-                Ok(destination) => Writer { name, destination, torn: Vec::new(), is_failing: false },
+                Ok(destination) => Writer { name, destination, partial: Vec::new(), is_failing: false },
                 Err(error) => {
                     return report
                         .send(error)
@@ -58,9 +58,9 @@ impl Spool {
                 }
             };
             drop(report);
-            own.write_for_ever(writer, open)
+            own.write_forever(writer, open)
         })?;
-        opened.recv_timeout(OPEN_PATIENCE).map_or(Ok(spool), Err)
+        opened.recv_timeout(OPEN_TIMEOUT).map_or(Ok(spool), Err)
     }
 
     /// Queues one whole line, or drops it.
@@ -82,8 +82,8 @@ impl Spool {
     }
 
     /// Waits for the queue to be written, and returns whether it was.
-    pub fn flush(&self, patience: Duration) -> bool {
-        let waited = self.idle.wait_timeout_while(self.lock(), patience, |queue| !queue.is_idle);
+    pub fn flush(&self, timeout: Duration) -> bool {
+        let waited = self.idle.wait_timeout_while(self.lock(), timeout, |queue| !queue.is_idle);
         waited.unwrap_or_else(PoisonError::into_inner).0.is_idle
     }
 
@@ -94,7 +94,7 @@ impl Spool {
         }
     }
 
-    fn write_for_ever(&self, mut writer: Writer, open: impl Fn() -> io::Result<Destination>) -> ! {
+    fn write_forever(&self, mut writer: Writer, open: impl Fn() -> io::Result<Destination>) -> ! {
         let mut batch = Vec::new();
         loop {
             let reopen_at = self.take(&mut batch);
@@ -106,7 +106,7 @@ impl Spool {
             }
             batch.clear();
             batch.shrink_to(USUAL_BYTES);
-            thread::sleep(REST);
+            thread::sleep(BATCH_PAUSE);
         }
     }
 
@@ -131,7 +131,7 @@ struct Writer {
     name: String,
     destination: Destination,
     /// The rest of a line that a full disk cut short. It goes first, so that the file holds only whole lines.
-    torn: Vec<u8>,
+    partial: Vec<u8>,
     is_failing: bool,
 }
 
@@ -140,15 +140,15 @@ impl Writer {
         if lines.is_empty() {
             return;
         }
-        let torn = mem::take(&mut self.torn);
-        let (mut torn, mut rest) = (&torn[..], lines);
-        let result = self.send(&mut torn).and_then(|()| self.send(&mut rest));
+        let partial = mem::take(&mut self.partial);
+        let (mut partial, mut rest) = (&partial[..], lines);
+        let result = self.send(&mut partial).and_then(|()| self.send(&mut rest));
         if let Some(end) = memchr::memchr(b'\n', rest)
             && lines[..lines.len() - rest.len()].last().is_some_and(|&last| last != b'\n')
         {
-            (torn, rest) = rest.split_at(end + 1);
+            (partial, rest) = rest.split_at(end + 1);
         }
-        self.torn = torn.to_vec();
+        self.partial = partial.to_vec();
         DROPPED.fetch_add(memchr::memchr_iter(b'\n', rest).count() as u64, Relaxed);
         match (mem::replace(&mut self.is_failing, result.is_err()), result) {
             (false, Err(error)) => tracing::warn!("Cannot write {}, so its lines are dropped: {error}.", self.name),
@@ -165,7 +165,7 @@ impl Writer {
                 Ok(count) => *bytes = &bytes[count..],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // A process that shares the pipe has made it non-blocking, as Node does.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => thread::sleep(REST),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => thread::sleep(BATCH_PAUSE),
                 Err(error) => return Err(error),
             }
         }
@@ -176,7 +176,7 @@ impl Writer {
         match opened {
             Ok(destination) => {
                 self.destination = destination;
-                DROPPED.fetch_add(u64::from(!mem::take(&mut self.torn).is_empty()), Relaxed);
+                DROPPED.fetch_add(u64::from(!mem::take(&mut self.partial).is_empty()), Relaxed);
             }
             Err(error) => tracing::warn!("Cannot reopen {}, so the old file stays in use: {error}.", self.name),
         }
@@ -211,7 +211,7 @@ mod tests {
     fn a_line_cut_by_a_full_disk_is_finished_when_there_is_room() {
         let disk = Rc::new(RefCell::new((Vec::new(), 6)));
         let destination = Box::new(Disk(disk.clone()));
-        let mut writer = Writer { name: "a log".into(), destination, torn: Vec::new(), is_failing: false };
+        let mut writer = Writer { name: "a log".into(), destination, partial: Vec::new(), is_failing: false };
         writer.write(b"one\ntwo\nthree\n");
         writer.write(b"four\n");
         disk.borrow_mut().1 = 100;

@@ -1,14 +1,16 @@
 //! The commands that read or describe files.
 
 mod summary;
+mod tree;
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 
 use anstyle::AnsiColor;
 use clap::CommandFactory;
 
-use crate::config::{self, Comments, Kind, Loaded, Overrides, Source};
-use crate::tuning::chance;
+use ampfuse_config::{self as config, Comments, Kind, Loaded, Overrides, Source};
+use ampfuse_proxy::Proxy;
+use ampfuse_tune::chance;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -58,9 +60,9 @@ impl Command {
             Self::Convert(input) => convert(&input.read()?),
             Self::Schema => print(&format!("{:#}\n", config::schema())),
             Self::Completions { shell } => {
-                // Straight to stdout, the generator would panic on a closed pipe.
+                // The script is buffered, because clap_complete panics if it writes to a closed pipe.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Cli::command(), "ampfuse", &mut script);
+                clap_complete::generate(shell, &mut super::Cli::command(), "ampfuse", &mut script);
                 print(&String::from_utf8_lossy(&script))
             }
         }
@@ -79,12 +81,16 @@ impl Input {
 impl Check {
     fn run(self) -> anyhow::Result<()> {
         let loaded = self.input.read()?;
+        Proxy::check_authority(&loaded.config)?;
+        let mut out = BufWriter::new(std::io::stdout());
         if self.json {
-            print(&config::to_json_text(&loaded.config))?;
-            // Beside the JSON, which must stay a valid file.
+            config::write_json(&loaded.config, &mut out)?;
+            out.flush()?;
+            // The odds go to stderr, so that stdout stays a valid file.
             return Ok(chance::print(&self.chance, &loaded.config, &mut std::io::stderr())?);
         }
-        print(&summary::summary(&loaded))?;
+        summary::write(&loaded, &mut out)?;
+        out.flush()?;
         Ok(chance::print(&self.chance, &loaded.config, &mut std::io::stdout())?)
     }
 }
@@ -95,8 +101,8 @@ As in Cosmo, only transport errors and timeouts count against a subgraph. To cou
   graphql: true               counts answers with no data and an internal error, even under status 200";
 
 fn convert(loaded: &Loaded) -> anyhow::Result<()> {
-    if loaded.config.verbose {
-        let message = "verbose has no native key and is dropped; --access-log FILE gives a line for each call";
+    if let Some(proxies) = &loaded.config.defaults.proxy_variables {
+        let message = &format!("a native file does not follow HTTP_PROXY; to go on using {proxies}, set the proxy key");
         remark("warning", AnsiColor::Yellow, message);
     }
     let header = if loaded.kind == Kind::Cosmo { COUNTING_MORE } else { "" };

@@ -1,20 +1,23 @@
 //! `ampfuse demo`: the real sidecar, between made-up callers and made-up upstreams.
 
+mod script;
 mod shop;
-mod story;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::ExitCode;
 
+use ampfuse_config::{self as config, AdminAddress, Overrides};
 use anyhow::Context;
 
 use self::shop::Shop;
-use crate::config::{self, AdminAddress, Overrides};
-use crate::serve::{self, unless_empty};
+use crate::env::unless_empty;
+use crate::serve;
 
 const CONFIG: &str = include_str!("demo.yaml");
 
+/// Watch breakers handle an outage, an overload, a failover and a slowdown, with nothing to set up
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ampfuse demo")]
 pub struct Args {
     /// The proxy's address [default: 127.0.0.1:3129, or any free port if that is taken]
     #[arg(long, env = unless_empty("AMPFUSE_LISTEN"), value_name = "ADDR", value_parser = config::parse_address)]
@@ -32,12 +35,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = CONFIG.replace("SHOP", &upstreams.local_addr()?.to_string());
     let loaded = config::from_text(
         &text,
-        &Overrides { listen: Some(listen), admin: Some(AdminAddress::At(admin)), metrics_listen: None },
+        &Overrides { listen: Some(listen), admin: Some(AdminAddress::At(admin)), ..Overrides::default() },
     )?;
 
     serve::run_beside(loaded, async |serving| {
         let shop = Shop::open(tokio::net::TcpListener::from_std(upstreams)?, serving.proxy)?;
-        story::tell(&shop, &serving).await
+        script::play(&shop, &serving).await
     })
 }
 

@@ -24,8 +24,8 @@ use super::metrics;
 use crate::state::Sidecar;
 
 /// How long the last export may hold up the exit.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
-/// A longer answer is no collector's.
+const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// No more than this is read of a collector's answer, which is normally a few bytes.
 const MAX_ANSWER: usize = 64 * 1024;
 
 /// Exports until dropped.
@@ -42,15 +42,15 @@ impl Exporter {
         let client = client(&settings).inspect_err(|error| tracing::error!("OTLP export is off: {error:#}.")).ok()?;
         tracing::info!("Metrics go to {} by OTLP every {:?}.", settings.shown_url(), settings.interval);
         let collector = Arc::new(Collector { sidecar: sidecar.clone(), settings, client, is_failing: false.into() });
-        let task = AbortOnDropHandle::new(tokio::spawn(collector.clone().export_for_ever()));
+        let task = AbortOnDropHandle::new(tokio::spawn(collector.clone().export_forever()));
         Some(Self { collector, task })
     }
 
-    /// Sends the final totals, unless the collector is known to be away.
+    /// Sends the final totals, unless the latest export failed.
     pub async fn finish(self) {
         drop(self.task);
         if !self.collector.is_failing.load(Relaxed) {
-            let _ = tokio::time::timeout(LAST_PATIENCE, self.collector.export()).await;
+            let _ = tokio::time::timeout(LAST_EXPORT_TIMEOUT, self.collector.export()).await;
         }
     }
 }
@@ -64,7 +64,7 @@ struct Collector {
 }
 
 impl Collector {
-    async fn export_for_ever(self: Arc<Self>) {
+    async fn export_forever(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(self.settings.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut was_partial = false;
@@ -120,7 +120,7 @@ fn client(settings: &Settings) -> anyhow::Result<Client> {
         .user_agent(concat!("ampfuse/", env!("CARGO_PKG_VERSION")))
         .default_headers(settings.headers.clone());
     if settings.url.scheme() == "http" {
-        // This spares the memory of the system's roots, and works on a system that has none.
+        // Plain HTTP needs no root certificates. Not loading them saves memory, and works on a system that has none.
         return Ok(builder.tls_certs_only([]).build()?);
     }
     if let Some(path) = &settings.ca {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ampfuse::State;
+use ampfuse_config::Config;
 
 use super::{Family, Label, Point, Points, Reading};
-use crate::config::Config;
 
-/// The flag of requests that have none.
+/// The value of `wg.feature_flag` for requests with no feature flag.
 const BASE_GRAPH: &str = "";
 
 /// The subgraphs that share a breaker, and the graphs that use them.
@@ -23,7 +23,7 @@ pub fn families(config: &Config, readings: &[Reading]) -> [Family; 2] {
     let (mut groups, mut states, mut short_circuits) = (groups(config), Vec::new(), Vec::new());
     for reading in readings {
         let Some(Group { names, flags }) = groups.remove(&*reading.snapshot.name) else { continue };
-        let (names, since) = (Label::List(names.into()), reading.watched.created);
+        let (names, since) = (Label::List(names.into()), reading.entry.created);
         let labels =
             |flag: &str| vec![("wg.subgraph.name", names.clone()), ("wg.feature_flag", Label::Text(Arc::from(flag)))];
         let (mut counts, value) = (refusals_by_flag(reading), f64::from(reading.snapshot.state != State::Closed));
@@ -58,11 +58,11 @@ fn groups(config: &Config) -> BTreeMap<&str, Group<'_>> {
     groups
 }
 
-fn refusals_by_flag(Reading { watched, snapshot }: &Reading) -> BTreeMap<String, u64> {
-    let mut counts = watched.meters.short_circuits();
+fn refusals_by_flag(Reading { entry, snapshot }: &Reading) -> BTreeMap<String, u64> {
+    let mut counts = entry.metrics.short_circuits();
     // The two counts are read moments apart, and a counter must never be seen to fall.
     let unflagged = snapshot.refused.open.saturating_sub(counts.values().sum());
-    let unflagged = watched.unflagged_refusals.fetch_max(unflagged, Relaxed).max(unflagged);
+    let unflagged = entry.unflagged_refusals.fetch_max(unflagged, Relaxed).max(unflagged);
     if unflagged > 0 {
         counts.insert(BASE_GRAPH.to_owned(), unflagged);
     }

@@ -1,10 +1,11 @@
 //! The first lines of the log: what is served, and what to do next.
 
+use ampfuse_config::{Config, Loaded, Unlisted};
+
 use super::Serving;
 use super::listeners::url_of;
-use crate::config::{Config, Loaded, Unlisted};
 
-pub fn greet(loaded: &Loaded, serving: &Serving, workers: usize, with_hint: bool) {
+pub fn log(loaded: &Loaded, serving: &Serving, workers: usize, with_hint: bool) {
     let (version, config) = (env!("CARGO_PKG_VERSION"), &loaded.config);
     tracing::info!("ampfuse {version} is listening on {}, with {}.", serving.proxy, counted(workers, "worker"));
     match &loaded.file {
@@ -13,6 +14,9 @@ pub fn greet(loaded: &Loaded, serving: &Serving, workers: usize, with_hint: bool
     }
     for (name, upstream) in &config.upstreams {
         upstream.listen.inspect(|address| tracing::info!("Upstream {name:?} has its own port, {address}."));
+    }
+    if config.intercepts() {
+        tracing::info!("HTTPS is intercepted, so the sidecar reads the requests and answers of those hosts.");
     }
     if let Some(admin) = serving.admin {
         tracing::info!("The dashboard is at {}/", url_of(admin));
@@ -41,11 +45,12 @@ pub fn summary(config: &Config) -> String {
 
 /// curl's arguments for a call that this configuration guards.
 fn first_call(config: &Config, proxy: &str) -> Option<String> {
-    if let Some((name, _)) = config.upstreams.iter().find(|(_, upstream)| upstream.url.is_some()) {
+    if let Some((name, _)) = config.upstreams.iter().find(|(_, upstream)| upstream.has_url() && !upstream.is_tcp()) {
         return Some(format!("{proxy}/{name}"));
     }
     let mut hosts = config.upstreams.values().flat_map(|upstream| &upstream.hosts).map(ToString::to_string);
-    let any_host = || (config.unlisted == Unlisted::Guard).then(|| "example.com".to_owned());
+    let is_all_tcp = !config.upstreams.is_empty() && config.upstreams.values().all(|upstream| upstream.is_tcp());
+    let any_host = || (config.unlisted == Unlisted::Guard && !is_all_tcp).then(|| "example.com".to_owned());
     hosts.find(|host| !host.starts_with('*')).or_else(any_host).map(|host| format!("-x {proxy} http://{host}/"))
 }
 
