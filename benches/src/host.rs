@@ -16,6 +16,13 @@ pub fn cpu_seconds(pid: u32) -> Result<f64> {
     Ok(ticks / TICKS_PER_SECOND)
 }
 
+/// The most memory that a process has had resident.
+pub fn peak_resident_kib(pid: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    Ok(value.context("/proc/PID/status has no VmHWM")?.parse()?)
+}
+
 /// The processor, its core count and the kernel, for the head of a report.
 pub fn describe_machine() -> Result<String> {
     let info = fs::read_to_string("/proc/cpuinfo")?;

@@ -11,7 +11,8 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
-use ampfuse::{Adaptive, Breaker, Policy, PolicyBuilder, PolicyError};
+use ampfuse::cluster::{Call, Cluster, Endpoint};
+use ampfuse::{Adaptive, Breaker, Policy, PolicyBuilder, PolicyError, Retry};
 use ampfuse_benches::{describe_machine, interleave, median};
 use ampfuse_redis::{Fleet, Redis};
 use ampfuse_testkit::{eventually, together};
@@ -67,6 +68,8 @@ fn contenders(fleet: &Fleet) -> Result<Vec<Contender>, PolicyError> {
     let shared = Breaker::new("shared", Policy::default());
     fleet.share(&shared);
     let second = Duration::from_secs(1);
+    let retrying = Breaker::new("retrying", Policy::default()).with_retry(Retry::intervals([second]))?;
+    let cluster = Cluster::builder("cluster").build(["a", "b", "c"].map(|name| Endpoint::new(name, ())))?;
     Ok(vec![
         Contender::with_policy("ampfuse", Policy::builder())?,
         Contender::new("recloser", move || recloser.call(work).is_ok()),
@@ -83,6 +86,10 @@ fn contenders(fleet: &Fleet) -> Result<Vec<Contender>, PolicyError> {
             "ampfuse, adaptive concurrency limit",
             Policy::builder().concurrency(Adaptive::between(10, 200)),
         )?,
+        Contender::new("ampfuse, with retries", move || retrying.call(work).is_ok()),
+        Contender::new("ampfuse, three endpoints and a key", move || {
+            cluster.call(&Call::new().key("acme"), |()| work()).is_ok()
+        }),
     ])
 }
 

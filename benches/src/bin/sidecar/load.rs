@@ -1,6 +1,7 @@
 //! The kinds of load. Each checks the answers that it gets, and returns its figures.
 
 use std::io::Read;
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,6 @@ use crate::rig::{Contender, Rig};
 
 const CONNECTIONS: u32 = 64;
 const FIXED_RATE: u32 = 5000;
-const OPEN_CONNECTIONS: usize = 5000;
 
 /// Requests for wrk to send, and the status that they must get.
 pub struct Traffic {
@@ -82,6 +82,32 @@ pub fn saturate(rig: &Rig, contender: &Contender, traffic: &Traffic, seconds: u3
     Ok([cpu * 1e6 / f64::from(requests), f64::from(requests) / f64::from(seconds)])
 }
 
+/// The same as [`saturate`], for connections that wrk cannot make. Each has a thread, and sends `request` in turn.
+pub fn saturate_connections(
+    contender: &Contender,
+    open: impl Fn() -> Result<Conn> + Sync,
+    request: &Request,
+    seconds: u32,
+) -> Result<[f64; 2]> {
+    let call = |conn: &mut Conn| {
+        let answer = conn.try_call(request)?;
+        ensure!(answer.status == 200, "expected 200, got {answer:?}");
+        Ok(())
+    };
+    // The handshakes are made before the measurement begins.
+    let conns = together(CONNECTIONS as usize, |_| open().and_then(|mut conn| call(&mut conn).map(|()| conn.into())));
+    let conns = conns.into_iter().collect::<Result<Vec<Mutex<Conn>>>>()?;
+    let (requests, cpu) = with_cpu(&contender.process, || {
+        let end = Instant::now() + Duration::from_secs(seconds.into());
+        let counts = together(conns.len(), |index| {
+            let mut conn = conns[index].lock().expect("each has one thread");
+            (0..).take_while(|_| Instant::now() < end).map(|_| call(&mut conn).map(|()| 1.0)).sum::<Result<f64>>()
+        });
+        counts.into_iter().sum::<Result<f64>>()
+    })?;
+    Ok([cpu * 1e6 / requests, requests / f64::from(seconds)])
+}
+
 /// Reads from `conn` for a while. Gives the proxy's CPU seconds per GB, and GB a second.
 pub fn download(contender: &Contender, conn: &Conn, seconds: u32) -> Result<[f64; 2]> {
     let (bytes, cpu) = with_cpu(&contender.process, || {
@@ -121,21 +147,6 @@ pub fn fixed_rate(contender: &Contender, seconds: u32) -> Result<[f64; 2]> {
     });
     let latencies = lanes.into_iter().collect::<Result<Vec<_>>>()?.concat();
     Ok([0.99, 0.5].map(|share| quantile(latencies.iter().copied(), share)))
-}
-
-/// Gives resident MiB with many kept-alive connections that have each made a request, and before any.
-pub fn hold_connections(contender: &Contender) -> Result<[f64; 2]> {
-    let resident = || contender.process.resident_kib() as f64 / 1024.0;
-    let idle = resident();
-    let mut held = Vec::new();
-    for _ in 0..OPEN_CONNECTIONS {
-        let mut conn = Conn::open(contender.port);
-        let answer = conn.try_call(&Request::get("/api/"))?;
-        ensure!(answer.status == 200, "{} should answer 200, and gave {answer:?}", contender.label);
-        held.push(conn);
-    }
-    ensure!(contender.process.descriptors() > held.len(), "{} did not keep the connections", contender.label);
-    Ok([resident(), idle])
 }
 
 fn with_cpu<T>(process: &Process, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {

@@ -3,6 +3,7 @@
 //! The proxy under test has one core. This program, wrk and an nginx origin share another.
 
 mod load;
+mod memory;
 mod report;
 mod rig;
 mod sections;
@@ -15,7 +16,7 @@ use clap::{Parser, ValueEnum};
 use crate::rig::Rig;
 use crate::sections::Section;
 
-/// Measures the sidecar beside HAProxy and nginx. Needs haproxy, nginx, wrk, taskset and redis-server.
+/// Measures the sidecar beside HAProxy and nginx. Needs haproxy, nginx, wrk, taskset, GNU time and redis-server.
 #[derive(Debug, Parser)]
 struct Options {
     /// The ampfuse binary, built with optimisations.

@@ -36,7 +36,7 @@ pub fn table(title: &str, columns: [&str; 2], contenders: &[Contender], results:
 }
 
 /// Three significant digits, or a whole number.
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 3.0) as usize;
     format!("{value:.decimals$}")
 }

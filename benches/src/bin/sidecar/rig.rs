@@ -94,11 +94,16 @@ impl<'a> Rig<'a> {
 
     /// HAProxy with one thread, and these lines in its `listen` section.
     pub fn haproxy(&self, lines: &str) -> Result<Contender> {
+        self.haproxy_bound("", lines)
+    }
+
+    /// The same, with these options on its `bind` line.
+    pub fn haproxy_bound(&self, options: &str, lines: &str) -> Result<Contender> {
         let port = free_port();
         let config = format!(
             "global\n nbthread 1\n maxconn 6000\n\
              defaults\n mode http\n http-reuse always\n timeout connect 5s\n timeout client 5m\n timeout server 60s\n\
-             listen proxy\n bind 127.0.0.1:{port}\n {lines}\n"
+             listen proxy\n bind 127.0.0.1:{port} {options}\n {lines}\n"
         );
         let file = self.write(&format!("haproxy-{port}.cfg"), &config)?;
         let process = Process::spawn(self.on_proxy_core("haproxy").arg("-db").arg("-f").arg(file));

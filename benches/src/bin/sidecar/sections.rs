@@ -1,13 +1,15 @@
 //! What is compared with what.
 
+use std::fs;
+
 use ampfuse_benches::interleave;
-use ampfuse_testkit::{Conn, Redis, Server, eventually};
+use ampfuse_testkit::{Conn, Redis, Request, Server, eventually};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::load::{self, Traffic};
-use crate::report;
 use crate::rig::{ADDRESSES, Contender, GRAPHQL_KIB, Rig, address};
+use crate::{memory, report};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Section {
@@ -19,7 +21,7 @@ pub enum Section {
     Tunnel,
     /// Latency at a fixed rate.
     Latency,
-    /// Resident memory, idle and with many connections.
+    /// Resident memory with idle connections, waiting uploads, stalled readers and many upstreams.
     Memory,
     /// Many upstreams against one.
     Upstreams,
@@ -27,8 +29,14 @@ pub enum Section {
     Tls,
     /// An HTTP/2 upstream over TLS.
     Http2,
+    /// An intercepted request, beside HAProxy with TLS on both sides.
+    Intercept,
+    /// Three endpoints with a breaker for each path, beside HAProxy with three servers.
+    Endpoints,
     /// Two workers against one.
     Workers,
+    /// An adaptive timeout with retries against the defaults, on two workers.
+    Adaptive,
     /// Retries on against off.
     Retries,
     /// A fleet against none.
@@ -51,22 +59,16 @@ impl Section {
                 let contenders = [rig.plain_haproxy()?, plain("ampfuse")];
                 compare(rig, "Latency at 5,000 requests/s", ["p99 µs", "p50 µs"], &contenders, load::fixed_rate)
             }
-            Self::Memory => {
-                // One round, because a process that has held the connections is no longer as it was when idle.
-                let contenders = [rig.plain_haproxy()?, rig.nginx()?, plain("ampfuse")];
-                let results = interleave(1, &contenders, load::hold_connections)?;
-                report::table("Resident memory", ["MiB, 5,000 connections", "MiB, idle"], &contenders, &results);
-                Ok(())
-            }
+            Self::Memory => memory::run(rig),
             Self::Upstreams => upstreams(rig),
             Self::Tls => secure(rig, "An HTTP/1.1 upstream over TLS", rig.origin.tls, "http/1.1"),
             Self::Http2 => secure(rig, "An HTTP/2 upstream over TLS", rig.origin.http2, "h2"),
-            Self::Workers => {
-                let cores = format!("{},{}", rig.options.proxy_core, rig.options.load_core);
-                let contenders = [("one worker", 1), ("two workers", 2)].map(|(label, workers)| {
-                    Contender::sidecar(label, rig.sidecar_on(&cores, workers, &rig.plain_file("")))
-                });
-                cpu_per_request(rig, "Workers, sharing both cores with the load", &contenders, &Traffic::get(200))
+            Self::Intercept => intercept(rig),
+            Self::Endpoints => endpoints(rig),
+            Self::Workers => on_both_cores(rig, "Workers", [("one worker", 1, ""), ("two workers", 2, "")]),
+            Self::Adaptive => {
+                let adaptive = "timeout: {min: 300ms, max: 2s}, retry: {retries: 2}";
+                on_both_cores(rig, "Two workers", [("defaults", 2, ""), ("adaptive timeout and retries", 2, adaptive)])
             }
             Self::Retries => {
                 let contenders = [plain("off"), rig.ampfuse("on", &rig.plain_file("retry: {retries: 2}"))];
@@ -136,6 +138,49 @@ fn secure(rig: &Rig, title: &str, port: u16, alpn: &str) -> Result<()> {
         ),
     ];
     cpu_per_request(rig, title, &contenders, &Traffic::get(200))
+}
+
+fn intercept(rig: &Rig) -> Result<()> {
+    let (pki, port) = (&rig.pki, rig.origin.tls);
+    let (ca, ca_key, host) = (&pki.ca, &pki.ca_key, format!("localhost:{port}"));
+    let identity =
+        rig.write("identity.pem", &(fs::read_to_string(&pki.server.cert)? + &fs::read_to_string(&pki.server.key)?))?;
+    let server = format!("server origin 127.0.0.1:{port} ssl verify required ca-file {ca:?} alpn http/1.1");
+    let file =
+        format!("intercept_ca: {{cert: {ca:?}, key: {ca_key:?}}}\ndefaults: {{intercept: true, tls: {{ca: {ca:?}}}}}");
+    let contenders = [rig.haproxy_bound(&format!("ssl crt {identity:?}"), &server)?, rig.ampfuse("ampfuse", &file)];
+    let (haproxy_port, trust, request) = (contenders[0].port, pki.trusting(), Request::get("/").header("Host", &host));
+    compare(rig, "Intercepted requests, with TLS on both sides", REQUEST_COLUMNS, &contenders, |contender, seconds| {
+        let port = contender.port;
+        let open = || {
+            let mut conn = Conn::open(port);
+            ensure!(port == haproxy_port || conn.connect(&host)?.status == 200, "the CONNECT was refused");
+            Ok(conn.tls_client(trust.clone())?)
+        };
+        load::saturate_connections(contender, open, &request, seconds)
+    })
+}
+
+fn endpoints(rig: &Rig) -> Result<()> {
+    let hosts = [0, 1, 2].map(|index| format!("{}:{}", address(index), rig.origin.plain));
+    let servers: String = hosts.iter().zip(1..).map(|(host, number)| format!("server s{number} {host}\n ")).collect();
+    let urls = hosts.map(|host| format!("http://{host}"));
+    let contenders = [
+        rig.haproxy(&servers)?,
+        rig.ampfuse("ampfuse, one url", &rig.plain_file("")),
+        rig.ampfuse("ampfuse", &format!("upstreams: {{api: {{endpoints: {urls:?}, split: [path]}}}}")),
+    ];
+    let paths = ["users", "orders", "carts", "items"].map(|kind| format!("/api/{kind}/42")).into();
+    cpu_per_request(rig, "Three endpoints, split by path", &contenders, &Traffic { paths, ..Traffic::get(200) })
+}
+
+/// Compares sidecars, each given as its label, its number of workers and the keys of its upstream.
+fn on_both_cores(rig: &Rig, title: &str, sidecars: [(&str, usize, &str); 2]) -> Result<()> {
+    let cores = format!("{},{}", rig.options.proxy_core, rig.options.load_core);
+    let contenders = sidecars.map(|(label, workers, keys)| {
+        Contender::sidecar(label, rig.sidecar_on(&cores, workers, &rig.plain_file(keys)))
+    });
+    cpu_per_request(rig, &format!("{title}, sharing both cores with the load"), &contenders, &Traffic::get(200))
 }
 
 fn fleet(rig: &Rig) -> Result<()> {

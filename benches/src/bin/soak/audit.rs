@@ -3,7 +3,9 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use ampfuse_benches::peak_resident_kib;
 use ampfuse_testkit::{Sidecar, eventually};
+use anyhow::Result;
 
 use crate::callers::Kind;
 use crate::ledger::{Ending, Ledger};
@@ -13,6 +15,10 @@ use crate::world::World;
 const MEMORY_SLACK_KIB: u64 = 2048;
 /// Room for a few cached pipes. A leak of even one call in a hundred is larger.
 const DESCRIPTOR_SLACK: usize = 4;
+/// The limit of the Kubernetes example.
+const MEMORY_CAP_KIB: u64 = 256 << 10;
+/// How long freed memory and closed connections may take to return to the system.
+const RETURN_WITHIN: Duration = Duration::from_secs(8);
 
 pub struct Footprint {
     resident_kib: u64,
@@ -25,12 +31,8 @@ impl Footprint {
         eventually("no call is in flight", || sidecar.metric("ampfuse_in_flight", &[]) == Some(0.0));
         eventually("the fleet is connected", || sidecar.metric("ampfuse_fleet_connected", &[]) == Some(1.0));
         upstreams.close_connections();
-        let mut descriptors = usize::MAX;
-        eventually("the count of descriptors settles", || {
-            sleep(Duration::from_millis(500));
-            std::mem::replace(&mut descriptors, sidecar.descriptors()) == descriptors
-        });
-        Self { resident_kib: sidecar.resident_kib(), descriptors }
+        sleep(RETURN_WITHIN);
+        Self { resident_kib: sidecar.resident_kib(), descriptors: sidecar.descriptors() }
     }
 }
 
@@ -45,10 +47,16 @@ pub fn growth(warm: &Footprint, end: &Footprint) -> Vec<String> {
     ])
 }
 
+pub fn peak(sidecar: &Sidecar) -> Result<Vec<String>> {
+    let peak = peak_resident_kib(sidecar.id())?;
+    println!("\nAt its peak {peak} KiB were resident, under a cap of {MEMORY_CAP_KIB}.");
+    Ok(broken([("memory stays under the cap", peak < MEMORY_CAP_KIB)]))
+}
+
 pub fn counters(sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
     println!("\n| Callers | Echoed | Late | Failed | Refused | Cut | Abandoned | The breaker's counts | Retries |");
     println!("|---|--:|--:|--:|--:|--:|--:|---|--:|");
-    Kind::ALL.into_iter().flat_map(|kind| reconcile(kind, sidecar, ledger)).collect()
+    Kind::all().flat_map(|kind| reconcile(kind, sidecar, ledger)).collect()
 }
 
 fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
@@ -73,6 +81,14 @@ fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
     if kind == Kind::Vanishing {
         rules.push(("callers that vanish are not the upstream's failures", failure + refused == 0));
         rules.push(("some of their calls are counted, and none twice", (1..=abandoned).contains(&attempts)));
+    } else if kind == Kind::Stalled {
+        rules
+            .push(("each call is a success, however it is read", (success, attempts) == (echoed + abandoned, success)));
+    } else if kind == Kind::Endpoints {
+        // A call that cannot connect to one endpoint moves on to the next, which is an attempt but no retry.
+        rules.push(("each call is an outcome", attempts >= echoed + late + failed + cut));
+        rules.push(("each echo is a success", (echoed..=echoed + late + cut).contains(&success)));
+        rules.push(("the healthy endpoint takes over", turned_away == 0 && echoed > failed));
     } else {
         rules.push(("each attempt is one outcome", attempts == echoed + late + failed + cut + retries));
         rules.push(("each echo is a success", (echoed..=echoed + late + cut).contains(&success)));
@@ -81,9 +97,10 @@ fn reconcile(kind: Kind, sidecar: &Sidecar, ledger: &Ledger) -> Vec<String> {
             "each refusal is counted",
             refused == turned_away || kind == Kind::Retried && refused > turned_away,
         ));
-        rules.push(match kind {
-            Kind::Steady => ("a healthy upstream is never affected", echoed > 0 && failed + turned_away + cut == 0),
-            _ => ("the breaker both served and refused", echoed > 0 && turned_away > 0),
+        rules.push(if kind.is_never_affected() {
+            ("a healthy upstream is never affected", echoed > 0 && failed + turned_away + cut == 0)
+        } else {
+            ("the breaker both served and refused", echoed > 0 && turned_away > 0)
         });
     }
     broken(rules).into_iter().map(|rule| format!("{name}: {rule}")).collect()

@@ -1,10 +1,12 @@
 //! The kinds of caller. Each sends an id, and accepts only that id or a clear error.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use ampfuse_testkit::{Conn, Message, PATIENCE, Request};
+use ampfuse_benches::Bulk;
+use ampfuse_testkit::{Conn, Message, PATIENCE, Pki, Request};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -14,7 +16,11 @@ use tokio::runtime::Handle;
 use tungstenite::HandshakeError;
 
 use crate::ledger::Ending;
-use crate::upstreams::for_hyper;
+use crate::upstreams::{Upstreams, for_hyper};
+
+const MIB: usize = 1 << 20;
+/// How long an upload waits for its answer, and a stalled reader before it goes on.
+const HOLD: Duration = Duration::from_secs(3);
 
 /// Each kind has an upstream of the same name, so that its breaker's counters can be checked on their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,13 +32,44 @@ pub enum Kind {
     Http2,
     Tunnel,
     Websocket,
+    /// Its first endpoint has outages, and its second has none.
+    Endpoints,
+    Intercepted,
+    /// To the upstream that never fails, with a timeout that is shorter than a freeze of the sidecar.
+    Punctual,
     /// Leaves at a random point of a call to the upstream that never fails.
     Vanishing,
+    /// Sends 1 MiB to an upstream that is slow to answer.
+    Upload,
+    /// Stops reading a large answer for a while, and then usually leaves.
+    Stalled,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Steady, Self::Flaky, Self::Retried, Self::Http2, Self::Tunnel, Self::Websocket, Self::Vanishing];
+    /// The kinds that call all the time.
+    pub const CONSTANT: [Self; 10] = [
+        Self::Steady,
+        Self::Flaky,
+        Self::Retried,
+        Self::Http2,
+        Self::Tunnel,
+        Self::Websocket,
+        Self::Endpoints,
+        Self::Intercepted,
+        Self::Punctual,
+        Self::Vanishing,
+    ];
+    /// The kinds that come once a cycle, with how many come together.
+    pub const BURSTS: [(Self, usize); 2] = [(Self::Upload, 200), (Self::Stalled, 100)];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::CONSTANT.into_iter().chain(Self::BURSTS.map(|(kind, _)| kind))
+    }
+
+    /// Whether its upstream is always healthy.
+    pub fn is_never_affected(self) -> bool {
+        matches!(self, Self::Steady | Self::Punctual | Self::Upload | Self::Stalled)
+    }
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -40,21 +77,25 @@ impl Kind {
 }
 
 /// How to reach the sidecar. The HTTP/2 callers share one connection.
-pub struct Line {
+pub struct Callers {
     port: u16,
     tunnel_to: String,
+    intercepted_host: String,
+    pki: Arc<Pki>,
     runtime: Handle,
     http2: SendRequest<Full<Bytes>>,
 }
 
-impl Line {
-    pub fn open(port: u16, tunnel_to: String, runtime: Handle) -> Result<Self> {
+impl Callers {
+    pub fn open(port: u16, upstreams: &Upstreams, pki: Arc<Pki>, runtime: Handle) -> Result<Self> {
         let http2 = runtime.block_on(async {
             let (sender, connection) = http2::handshake(TokioExecutor::new(), for_hyper(&Conn::open(port))?).await?;
             tokio::spawn(connection);
             anyhow::Ok(sender)
         })?;
-        Ok(Self { port, tunnel_to, runtime, http2 })
+        let (tunnel_to, intercepted_host) =
+            (upstreams.tcp.authority(), format!("localhost:{}", upstreams.https.port()));
+        Ok(Self { port, tunnel_to, intercepted_host, pki, runtime, http2 })
     }
 
     /// Makes one call. `kept` is this caller's kept-alive HTTP/1.1 connection.
@@ -63,7 +104,18 @@ impl Line {
         let payload = format!("{id};").repeat(if fastrand::u8(..50) == 0 { 5000 } else { 1 });
         let request = Request::new("PUT", &format!("/{}/", kind.name())).body(&*payload);
         match kind {
-            Kind::Steady | Kind::Flaky | Kind::Retried => self.over_http1(&request, &payload, kept),
+            Kind::Steady | Kind::Flaky | Kind::Retried | Kind::Endpoints | Kind::Punctual => {
+                over_http1(kept.take().unwrap_or_else(|| Conn::open(self.port)), &request, &payload, kept)
+            }
+            Kind::Intercepted => {
+                let conn = kept.take().filter(|_| fastrand::u8(..10) > 0).map_or_else(|| self.intercepted(), Ok)?;
+                over_http1(conn, &request.header("Host", &self.intercepted_host), &payload, kept)
+            }
+            Kind::Upload => {
+                let upload = Bulk { upload: MIB, hold: HOLD, download: 10 };
+                upload.call(&mut Conn::open(self.port), "/upload/").map(|()| Ending::Echoed)
+            }
+            Kind::Stalled => self.stall(),
             Kind::Http2 => {
                 self.runtime.block_on(async { tokio::time::timeout(PATIENCE, self.over_http2(&payload)).await? })
             }
@@ -73,19 +125,18 @@ impl Line {
         }
     }
 
-    fn over_http1(&self, request: &Request, payload: &str, kept: &mut Option<Conn>) -> Result<Ending> {
-        let mut conn = kept.take().unwrap_or_else(|| Conn::open(self.port));
-        // An answer may come, and the connection close, before the whole body has been taken.
-        let sent = conn.send_request(request);
-        let head = conn.head().with_context(|| format!("no answer (sending: {sent:?})"))?;
-        let answer = match conn.body(head) {
-            Ok(answer) => answer,
-            Err(error) => return judge_stream(Err(error), payload),
-        };
-        if sent.is_ok() && answer.header("connection") != Some("close") {
-            *kept = Some(conn);
-        }
-        judge(&answer, payload)
+    fn intercepted(&self) -> Result<Conn> {
+        let mut conn = Conn::open(self.port);
+        let answer = conn.connect(&self.intercepted_host)?;
+        ensure!(answer.status == 200, "the CONNECT got {answer:?}");
+        Ok(conn.tls_client(self.pki.trusting())?)
+    }
+
+    fn stall(&self) -> Result<Ending> {
+        let (mut conn, download) = (Conn::open(self.port), Bulk { download: 16 * MIB, ..Bulk::default() });
+        download.begin(&mut conn, "/stalled/")?;
+        thread::sleep(HOLD);
+        if fastrand::u8(..10) > 0 { Ok(Ending::Abandoned) } else { download.finish(&mut conn).map(|()| Ending::Echoed) }
     }
 
     async fn over_http2(&self, payload: &str) -> Result<Ending> {
@@ -132,6 +183,20 @@ impl Line {
         }
         Ok(Ending::Abandoned)
     }
+}
+
+fn over_http1(mut conn: Conn, request: &Request, payload: &str, kept: &mut Option<Conn>) -> Result<Ending> {
+    // An answer may come, and the connection close, before the whole body has been taken.
+    let sent = conn.send_request(request);
+    let head = conn.head().with_context(|| format!("no answer (sending: {sent:?})"))?;
+    let answer = match conn.body(head) {
+        Ok(answer) => answer,
+        Err(error) => return judge_stream(Err(error), payload),
+    };
+    if sent.is_ok() && answer.header("connection") != Some("close") {
+        *kept = Some(conn);
+    }
+    judge(&answer, payload)
 }
 
 fn head_of<B>(response: &http::Response<B>) -> Result<Message> {

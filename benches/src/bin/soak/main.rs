@@ -1,7 +1,7 @@
 //! Mixed traffic through the sidecar while everything around it fails and recovers. Linux only.
 //!
 //! It exits non-zero unless every request got its own answer or a clear error, the sidecar's counters agree
-//! with the callers', and memory and descriptors ended where they stood after the warm-up.
+//! with the callers', memory never passed 256 MiB, and memory and descriptors ended where they stood after the warm-up.
 
 mod audit;
 mod callers;
@@ -41,10 +41,12 @@ fn main() -> Result<()> {
     world.run(warm_up..cycles, &ledger)?;
     let end = Footprint::at_rest(&world);
 
-    println!("## Soak\n\n{cycles} cycles of {CYCLE:?}, each with four outages, a surge, reloads and a Redis restart.");
+    println!("## Soak\n\n{cycles} cycles of {CYCLE:?}. Each has four outages, a freeze, reloads and a Redis restart,");
+    println!("a surge of connections, 200 uploads of 1 MiB and 100 stalled readers.");
     let mut faults = ledger.faults();
     faults.extend(audit::counters(&world.sidecar, &ledger));
     faults.extend(audit::growth(&warm, &end));
+    faults.extend(audit::peak(&world.sidecar)?);
     faults.extend(world.sidecar.log().lines().filter(|line| line.contains("panicked")).map(String::from));
     ensure!(faults.is_empty(), "the soak failed:\n{}", faults.join("\n"));
     println!("\nPassed.");

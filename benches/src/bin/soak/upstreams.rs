@@ -1,4 +1,4 @@
-//! Upstreams that send back what they are given, weather permitting.
+//! Upstreams that send back what they are given, unless they are having an outage.
 
 use std::future::pending;
 use std::io;
@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use ampfuse_testkit::{Conn, Reply, Server};
+use ampfuse_benches::Bulk;
+use ampfuse_testkit::{Conn, Pki, Reply, Server};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -16,9 +17,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::runtime::Handle;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Weather {
+pub enum Health {
     #[default]
-    Fair,
+    Healthy,
     Hanging,
     Resetting,
     Failing,
@@ -26,93 +27,99 @@ pub enum Weather {
     Down,
 }
 
+/// The health that some upstreams share.
 #[derive(Clone, Default)]
-struct Sky(Arc<Mutex<Weather>>);
+struct Switch(Arc<Mutex<Health>>);
 
-impl Sky {
-    fn now(&self) -> Weather {
+impl Switch {
+    fn now(&self) -> Health {
         *self.0.lock().expect("never poisoned")
     }
 
-    fn change(&self, weather: Weather) -> Weather {
-        std::mem::replace(&mut self.0.lock().expect("never poisoned"), weather)
+    fn change(&self, health: Health) -> Health {
+        std::mem::replace(&mut self.0.lock().expect("never poisoned"), health)
     }
 }
 
 pub struct Upstreams {
-    /// HTTP/1.1, in fair weather for ever.
+    /// HTTP/1.1, always healthy.
     pub steady: Server,
+    /// For large bodies, always healthy.
+    pub bulk: Server,
     pub http1: Server,
+    pub https: Server,
     pub http2: Server,
     pub tcp: Server,
     pub websocket: Server,
-    sky: Sky,
+    switch: Switch,
 }
 
 impl Upstreams {
-    pub fn start(runtime: Handle) -> Self {
-        let sky = Sky::default();
-        let under = |sky: &Sky, serve: fn(Conn, &Sky) -> io::Result<()>| {
-            let sky = sky.clone();
-            Server::start(move |conn| serve(conn, &sky))
+    pub fn start(runtime: Handle, pki: &Pki) -> Self {
+        let switch = Switch::default();
+        let under = |switch: &Switch, serve: fn(Conn, &Switch) -> io::Result<()>| {
+            let switch = switch.clone();
+            Server::start(move |conn| serve(conn, &switch))
         };
-        let http2_sky = sky.clone();
+        let (http2_switch, https_switch, tls) = (switch.clone(), switch.clone(), pki.serving());
         Self {
-            steady: under(&Sky::default(), serve_http1),
-            http1: under(&sky, serve_http1),
-            http2: Server::start(move |conn| runtime.block_on(serve_http2(conn, &http2_sky))),
-            tcp: under(&sky, |conn, sky| when_fair(conn, sky, Conn::echo)),
-            websocket: under(&sky, |conn, sky| when_fair(conn, sky, serve_websocket)),
-            sky,
+            steady: under(&Switch::default(), serve_http1),
+            bulk: Bulk::upstream(),
+            http1: under(&switch, serve_http1),
+            https: Server::start(move |conn| serve_http1(conn.tls_server(tls.clone())?, &https_switch)),
+            http2: Server::start(move |conn| runtime.block_on(serve_http2(conn, &http2_switch))),
+            tcp: under(&switch, |conn, switch| when_healthy(conn, switch, Conn::echo)),
+            websocket: under(&switch, |conn, switch| when_healthy(conn, switch, serve_websocket)),
+            switch,
         }
     }
 
-    pub fn set(&self, weather: Weather) {
-        match (self.sky.change(weather), weather) {
-            (Weather::Down, Weather::Down) => {}
-            (Weather::Down, _) => self.exposed().into_iter().for_each(Server::resume),
-            (_, Weather::Down) => self.exposed().into_iter().for_each(Server::stop),
+    pub fn set(&self, health: Health) {
+        match (self.switch.change(health), health) {
+            (Health::Down, Health::Down) => {}
+            (Health::Down, _) => self.unreliable().into_iter().for_each(Server::resume),
+            (_, Health::Down) => self.unreliable().into_iter().for_each(Server::stop),
             _ => {}
         }
     }
 
     /// Empties the sidecar's pools from the far end.
     pub fn close_connections(&self) {
-        self.exposed().into_iter().chain([&self.steady]).for_each(Server::close_connections);
+        self.unreliable().into_iter().chain([&self.steady, &self.bulk]).for_each(Server::close_connections);
     }
 
-    fn exposed(&self) -> [&Server; 4] {
-        [&self.http1, &self.http2, &self.tcp, &self.websocket]
+    fn unreliable(&self) -> [&Server; 5] {
+        [&self.http1, &self.https, &self.http2, &self.tcp, &self.websocket]
     }
 }
 
-fn serve_http1(conn: Conn, sky: &Sky) -> io::Result<()> {
+fn serve_http1(conn: Conn, switch: &Switch) -> io::Result<()> {
     let mut next = Some(conn);
     while let Some(mut conn) = next {
         let request = conn.request()?;
         // Answers overtake each other, so that one given to the wrong caller would show.
         thread::sleep(Duration::from_millis(fastrand::u64(..10)));
-        let reply = match sky.now() {
-            Weather::Fair => Reply::status(200).body(request.body.clone()),
-            Weather::Failing => Reply::status(500).body(request.body.clone()),
-            Weather::Hanging => Reply::hang(),
-            Weather::Resetting | Weather::Down => Reply::reset(),
+        let reply = match switch.now() {
+            Health::Healthy => Reply::status(200).body(request.body.clone()),
+            Health::Failing => Reply::status(500).body(request.body.clone()),
+            Health::Hanging => Reply::hang(),
+            Health::Resetting | Health::Down => Reply::reset(),
         };
         next = reply.perform(&request, conn)?;
     }
     Ok(())
 }
 
-async fn serve_http2(conn: Conn, sky: &Sky) -> io::Result<()> {
+async fn serve_http2(conn: Conn, switch: &Switch) -> io::Result<()> {
     let service = service_fn(|request: Request<Incoming>| {
-        let weather = sky.now();
+        let health = switch.now();
         async move {
             let body = request.into_body().collect().await?.to_bytes();
-            let status = match weather {
-                Weather::Fair => 200,
-                Weather::Failing => 500,
-                Weather::Hanging => pending().await,
-                Weather::Resetting | Weather::Down => anyhow::bail!("resetting the stream"),
+            let status = match health {
+                Health::Healthy => 200,
+                Health::Failing => 500,
+                Health::Hanging => pending().await,
+                Health::Resetting | Health::Down => anyhow::bail!("resetting the stream"),
             };
             Ok(Response::builder().status(status).body(Full::new(body))?)
         }
@@ -128,12 +135,12 @@ pub fn for_hyper(conn: &Conn) -> io::Result<TokioIo<tokio::net::TcpStream>> {
     Ok(TokioIo::new(socket.try_into()?))
 }
 
-fn when_fair(mut conn: Conn, sky: &Sky, serve: fn(&mut Conn) -> io::Result<()>) -> io::Result<()> {
-    match sky.now() {
-        Weather::Fair => serve(&mut conn),
-        Weather::Hanging => conn.rest().map(drop),
-        Weather::Failing => conn.some().map(drop),
-        Weather::Resetting | Weather::Down => conn.some().and_then(|_| conn.reset()),
+fn when_healthy(mut conn: Conn, switch: &Switch, serve: fn(&mut Conn) -> io::Result<()>) -> io::Result<()> {
+    match switch.now() {
+        Health::Healthy => serve(&mut conn),
+        Health::Hanging => conn.rest().map(drop),
+        Health::Failing => conn.some().map(drop),
+        Health::Resetting | Health::Down => conn.some().and_then(|_| conn.reset()),
     }
 }
 
