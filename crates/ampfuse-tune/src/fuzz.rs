@@ -88,7 +88,8 @@ fn exercise(log: &[u8], policy: &str) {
     let (file, _) = tune::file(&config, Some(policy), &plans, &input, goal);
     let tuned = config::from_text(&file, &Overrides::default()).unwrap().config;
     for plan in &plans {
-        assert_eq!(tuned.upstreams[&plan.after.breaker].settings.policy, plan.after.policy);
+        let settings = tuned.upstreams.get(&plan.after.breaker).map_or(&tuned.defaults, |upstream| &upstream.settings);
+        assert_eq!(settings.policy, plan.after.policy);
     }
 }
 

@@ -16,6 +16,12 @@ fn tuned(flags: &[&str], config: &str, rows: &[Row]) -> String {
     stdout(run(&[&["tune", "log"], flags].concat(), config, jsonl(rows)))
 }
 
+/// Enough for `tune` to advise each of `names` a timeout.
+fn calm_calls_to(names: &[&'static str]) -> Vec<Row> {
+    let rows = rows(40, |_| (200, 20));
+    rows.iter().flat_map(|row| names.iter().map(|&upstream| Row { upstream, ..*row })).collect()
+}
+
 #[test]
 fn the_tuned_file_keeps_addresses_explains_itself_and_is_checked_on_unfitted_calls() {
     let (done, page) = with_page("tune", SLUGGISH, &jsonl(&outages()));
@@ -116,7 +122,7 @@ fn a_shared_breaker_is_tuned_for_upstreams_that_the_log_lacks_too() {
 #[test]
 fn a_logs_names_stay_names_in_the_file() {
     let names = ["a: b\nlisten: 0.0.0.0:1 #", "${HOME}", "null", "<<", "'\"\u{2028}\u{85}", "api.example:8443"];
-    let file = checked(&tuned(&[], "{}", &names.map(|upstream| Row { at: 0, upstream, status: 200, duration: 1 })));
+    let file = checked(&tuned(&[], "{}", &calm_calls_to(&names)));
     assert_eq!(file["upstreams"].as_object().unwrap().len(), names.len());
     assert_eq!(file["upstreams"]["api.example:8443"]["hosts"], json!(["api.example:8443"]));
     assert_eq!(file["listen"], "127.0.0.1:3129");
@@ -143,4 +149,21 @@ fn check_says_how_often_each_policy_trips_by_chance() {
     assert_has(&stdout(run(&["check", "--rate", "1e6", "--errors", "100"], config, "")), &["within a second"]);
     assert_refused(run(&["check", "--rate", "1", "--errors", "101"], config, ""), &["0 to 100"]);
     assert_refused(run(&["check", "--rate", "1"], config, ""), &["--errors"]);
+}
+
+#[test]
+fn a_host_that_is_denied_or_only_forwarded_stays_so() {
+    for config in ["unlisted: deny", "unlisted: forward", "listen: 0.0.0.0:3129"] {
+        let file = checked(&tuned(&[], config, &calm_calls_to(&["api.example:443"])));
+        let upstream = &file["upstreams"]["api.example:443"];
+        assert_eq!((&upstream["hosts"], &upstream["timeout"]), (&json!([]), &json!("500ms")), "{config}");
+        assert_eq!(file["unlisted"], checked(config)["unlisted"]);
+    }
+}
+
+#[test]
+fn a_host_whose_policy_is_kept_gets_no_entry() {
+    for config in ["unlisted: deny", "unlisted: forward", "unlisted: guard"] {
+        assert_eq!(checked(&tuned(&[], config, &calm_calls_to(&["api.example:443"])[..3])), checked(config));
+    }
 }

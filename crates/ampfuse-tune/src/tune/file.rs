@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ampfuse::{Auto, Policy, Trip};
-use ampfuse_config::{Comments, Config, HostPattern, Kind, Loaded, Upstream, read_text, to_yaml};
+use ampfuse_config::{Comments, Config, HostPattern, Kind, Loaded, Unlisted, Upstream, read_text, to_yaml};
 use serde_json::{Value, json};
 
 use super::edit::{Changes, edit};
@@ -13,6 +13,8 @@ use crate::replay::{LIMIT_OF_METHOD, inherit};
 use crate::words::plural;
 
 const REWRITTEN: &str = "The file could not be edited in place, so it is printed afresh, without its comments.";
+const UNADDRESSED: &str = "\nGive it a url or hosts: the log does not say where it is.";
+const LEFT_UNLISTED: &str = "\nThe host stays under `unlisted`. To call it under this policy, give it hosts.";
 
 /// The text of a native file. A pipe has been read already.
 pub fn original_text(loaded: &Loaded) -> Option<String> {
@@ -72,13 +74,20 @@ fn with_plans(config: &Config, plans: &[Plan], input: &InputSummary, goal: Goal)
     );
     let mut comments = Comments { header, ..Comments::default() };
     let mut hosts: HashSet<_> = config.upstreams.values().flat_map(|upstream| upstream.hosts.clone()).collect();
-    let mut unaddressed = HashSet::new();
-    for (name, _) in plans.iter().flat_map(|plan| &plan.after.upstreams) {
-        config.upstreams.entry(name.clone()).or_insert_with(|| {
-            let host = as_host(name).filter(|host| hosts.insert(host.clone()));
-            unaddressed.extend(host.is_none().then_some(name));
-            Upstream { hosts: host.into_iter().collect(), ..Upstream::new(name, config.defaults.clone()) }
-        });
+    let mut advice = HashMap::new();
+    for (plan, name) in plans.iter().flat_map(|plan| plan.after.upstreams.iter().map(move |(name, _)| (plan, name))) {
+        let host = as_host(name);
+        if config.upstreams.contains_key(name) || (host.is_some() && plan.after.policy == plan.before.policy) {
+            continue;
+        }
+        let mut upstream = Upstream::new(name, config.defaults.clone());
+        match host {
+            // Listing the host would let through what the file denies, or guard what it only forwards.
+            Some(_) if config.unlisted != Unlisted::Guard => drop(advice.insert(name, LEFT_UNLISTED)),
+            Some(host) if hosts.insert(host.clone()) => upstream.hosts.push(host),
+            _ => drop(advice.insert(name, UNADDRESSED)),
+        }
+        config.upstreams.insert(name.clone(), upstream);
     }
 
     // Upstreams that share a breaker must agree, whether the log has them or not.
@@ -93,9 +102,7 @@ fn with_plans(config: &Config, plans: &[Plan], input: &InputSummary, goal: Goal)
             route.settings.policy = inherit(&route.settings.policy, &plan.before.policy, &plan.after.policy);
         }
         upstream.settings.policy = plan.after.policy.clone();
-        let advice =
-            if unaddressed.contains(name) { "\nGive it a url or hosts: the log does not say where it is." } else { "" };
-        comment("", plan.findings.join("\n") + advice);
+        comment("", plan.findings.join("\n") + advice.get(name).copied().unwrap_or_default());
         for reason in &plan.reasons {
             comment(reason.key, reason.text.clone());
         }
