@@ -5,7 +5,7 @@ use ampfuse_config::canonical_host;
 use super::columns::{Cells, Column, Key, duration_key, key};
 use super::fields::{Field, Fields, begins_like, without_container};
 use super::values::{self, MILLISECONDS};
-use super::{LoggedCall, ParseError, Parsed, Reported, SWITCHING_PROTOCOLS, UNNAMED_UPSTREAM, is_nameless};
+use super::{LoggedCall, ParseError, Parsed, Reported, SWITCHING_PROTOCOLS, UNNAMED_UPSTREAM, is_large, is_nameless};
 use crate::call::Micros;
 
 /// The flags of requests that Envoy refused itself: by its breaker, a missing route or cluster, a rate limit,
@@ -18,7 +18,7 @@ const BROKEN_OFF: [&str; 3] = ["UC", "UR", "UPE"];
 const TIMED_OUT: &str = "UT";
 
 /// Envoy has no default JSON format. These are Istio's keys, and those of Envoy Gateway where they differ.
-pub static KEYS: [Key; 15] = [
+pub static KEYS: [Key; 16] = [
     key("start_time", Column::Time),
     key("timestamp", Column::Time),
     key("time", Column::Time),
@@ -30,6 +30,7 @@ pub static KEYS: [Key; 15] = [
     duration_key("duration", MILLISECONDS),
     key("upstream_service_time", Column::HeadTime),
     key("x-envoy-upstream-service-time", Column::HeadTime),
+    key("bytes_sent", Column::BodySize),
     key("upstream_host", Column::Server),
     key("method", Column::Method),
     key("path", Column::Path),
@@ -52,22 +53,25 @@ pub fn read_json(mut cells: Cells<'_>) -> Result<Parsed<'_>, ParseError> {
         return Ok(Parsed::NoCall);
     };
     let (to_head, total) = (milliseconds(cells.text(Column::HeadTime)), Some(cells.duration(Some('.'))?));
+    let is_download = is_large(cells.text(Column::BodySize));
     let [method, path] = [Column::Method, Column::Path].map(|column| cells.take(column).unwrap_or_default());
     let call = LoggedCall::new(time, canonical_host(&upstream).into_owned(), reported);
-    Ok(Parsed::Call(LoggedCall { to_head, total, method, path, ..call }))
+    Ok(Parsed::Call(LoggedCall { to_head, total, is_download, method, path, ..call }))
 }
 
 fn request(line: &str) -> Option<Parsed<'_>> {
     let (date, mut fields) = Fields::after_date(line)?;
     let (time, request) = (values::time(date).ok()?, fields.quoted()?);
     let reported = reported(values::status(fields.bare()?).ok()?, fields.bare()?);
-    let total = values::length(third_number_in_a_row(&mut fields)?, MILLISECONDS);
+    let (sent, duration) = bytes_sent_and_duration(&mut fields)?;
+    let (is_download, total) = (is_large(sent), milliseconds(duration));
     let to_head = milliseconds(fields.next()?.text());
     // X-Forwarded-For, the user agent and the request's id come first.
     fields.nth(2)?;
     let upstream = canonical_host(fields.quoted()?);
     let Some(reported) = reported.filter(|_| !is_nameless(&upstream)) else { return Some(Parsed::NoCall) };
-    Some(Parsed::Call(LoggedCall { to_head, total, ..LoggedCall::new(time, upstream, reported) }.with_request(request)))
+    let call = LoggedCall { to_head, total, is_download, ..LoggedCall::new(time, upstream, reported) };
+    Some(Parsed::Call(call.with_request(request)))
 }
 
 fn milliseconds(text: &str) -> Option<Micros> {
@@ -89,13 +93,13 @@ fn reported(status: u16, flags: &str) -> Option<Reported> {
     })
 }
 
-/// The duration follows the bytes received and sent, wherever a version puts those.
-fn third_number_in_a_row(fields: &mut Fields<'_>) -> Option<f64> {
-    let mut run = 0;
+/// The bytes received, the bytes sent and the duration are the first three numbers in a row, in every version.
+fn bytes_sent_and_duration<'a>(fields: &mut Fields<'a>) -> Option<(&'a str, &'a str)> {
+    let (mut run, mut previous) = (0, "");
     fields.find_map(|field| {
-        let number = if let Field::Bare(word) = field { word.parse::<u64>().ok() } else { None };
-        run = if number.is_some() { run + 1 } else { 0 };
-        number.filter(|_| run == 3).map(|number| number as f64)
+        run = if matches!(field, Field::Bare(word) if word.parse::<u64>().is_ok()) { run + 1 } else { 0 };
+        let sent = std::mem::replace(&mut previous, field.text());
+        (run == 3).then_some((sent, field.text()))
     })
 }
 

@@ -101,6 +101,8 @@ fn the_time_taken_by_a_large_body_is_no_latency() {
     let large = [
         CADDY.replace(r#""status""#, r#""size":5000000,"status""#),
         CADDY.replace(r#""Date""#, r#""Content-Type":["text/event-stream"],"Date""#),
+        ISTIO.replace("0 9 12", "0 5000000 90000"),
+        ENVOY_JSON.replace(r#""upstream_service_time":"12""#, r#""bytes_sent":5000000"#),
         TRAEFIK.replace("200 9", "200 5000000"),
         NGINX.replace("200 9", "200 5000000") + " rt=90.000",
     ];
