@@ -9,6 +9,7 @@
 
 mod call;
 pub mod chance;
+mod classifier;
 mod command;
 #[cfg(test)]
 mod fixtures;

@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
-use ampfuse::{Outcome, Policy};
+use ampfuse::Policy;
 use ampfuse_config::{BadInput, Config, HostTable, RoutePattern, SplitKey, canonical_host};
-use ampfuse_http::HttpClassifier;
 use ampfuse_http::internal::path_pattern;
 use anyhow::bail;
 use foldhash::HashMap;
 use http::uri::Authority;
 
-use super::call::{Call, FailureCause, LoggedOutcome, Micros, longest_timeout};
+use super::call::{Call, LoggedOutcome, Micros, longest_timeout};
+use super::classifier::Classifier;
 use super::intern::Interner;
 use super::words::{excerpt, plural};
 
@@ -42,7 +42,7 @@ pub struct Upstream<'c> {
     pub name: String,
     /// Its index in [`UpstreamIndex::breakers`].
     breaker: usize,
-    classifier: HttpClassifier,
+    classifier: Classifier,
     split: &'c [SplitKey],
     /// The best match first.
     routes: Vec<Route<'c>>,
@@ -52,7 +52,7 @@ pub struct Upstream<'c> {
 struct Route<'c> {
     name: String,
     pattern: &'c RoutePattern,
-    classifier: HttpClassifier,
+    classifier: Classifier,
     /// `None` if it has the upstream's.
     timeout: Option<Micros>,
 }
@@ -133,14 +133,13 @@ impl<'c> UpstreamIndex<'c> {
         Self { keeps_paths: true, ..self }
     }
 
-    /// Builds the [`Call`] for a log line. `outcome` is given the function that classifies a status for this upstream
-    /// and route.
+    /// Builds the [`Call`] for a log line. `outcome` is given the classifier of its upstream and route.
     pub fn call(
         &mut self,
         target: &Target<'_>,
         start: Micros,
         latency: Option<Micros>,
-        outcome: impl FnOnce(&dyn Fn(u16) -> LoggedOutcome) -> LoggedOutcome,
+        outcome: impl FnOnce(&Classifier) -> LoggedOutcome,
     ) -> anyhow::Result<Call> {
         let id = self.id_of(target.upstream)?;
         let upstream = &self.upstreams[usize::from(id)];
@@ -160,7 +159,7 @@ impl<'c> UpstreamIndex<'c> {
             destination: if is_whole { 0 } else { self.destinations.id_of(&names.join("\n"), make) },
             path: path.map_or(0, |path| self.paths.id_of(&path, || path.as_str().into()) as u16),
             is_late: latency.map_or(Some(false), |latency| Some(latency > route?.timeout?)),
-            outcome: outcome(&|status| judge(classifier, status)),
+            outcome: outcome(classifier),
         })
     }
 
@@ -244,21 +243,12 @@ impl<'c> UpstreamIndex<'c> {
             let (name, policy) = (route.pattern.to_string(), &route.settings.policy);
             let timeout = (policy.timeout() != settings.policy.timeout()).then(|| longest_timeout(policy));
             self.breakers[breaker].routes.push((name.clone(), policy));
-            routes.push(Route { name, pattern: &route.pattern, classifier: route.settings.classifier(), timeout });
+            routes.push(Route { name, pattern: &route.pattern, classifier: Classifier::new(&route.settings), timeout });
         }
-        let (classifier, split) = (settings.classifier(), &settings.split[..]);
+        let (classifier, split) = (Classifier::new(settings), &settings.split[..]);
         self.upstreams.push(Upstream { name: name.into(), breaker, classifier, split, routes });
         self.by_name.insert(name.into(), id as u16);
         id as u16
-    }
-}
-
-/// Status 0 stands for no answer.
-fn judge(classifier: &HttpClassifier, status: u16) -> LoggedOutcome {
-    match if status == 0 { Outcome::Failure } else { classifier.outcome(status) } {
-        Outcome::Success => LoggedOutcome::Success,
-        Outcome::Ignored => LoggedOutcome::Ignored,
-        _ => LoggedOutcome::Failure(FailureCause::of(status)),
     }
 }
 

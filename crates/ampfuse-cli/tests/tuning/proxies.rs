@@ -76,3 +76,14 @@ fn no_added_field_is_taken_for_a_duration_on_a_guess() {
         assert_eq!(totals(&report), [1, 1, 0], "{flag}");
     }
 }
+
+#[test]
+fn envoys_grpc_status_is_judged_by_failure_grpc() {
+    let bad_calls = |config, code: &str| {
+        let line = ISTIO_JSON.lines().next().unwrap().replace('{', &format!(r#"{{"grpc_status":{code},"#));
+        totals(&replayed(config, line))[1]
+    };
+    assert_eq!([r#""Unavailable""#, r#""DEADLINE_EXCEEDED""#, "13"].map(|code| bad_calls("{}", code)), [1; 3]);
+    assert_eq!([r#""OK""#, r#""NotFound""#, r#""Unknown""#, "null"].map(|code| bad_calls("{}", code)), [0; 4]);
+    assert_eq!([r#""NotFound""#, "14"].map(|code| bad_calls("defaults: {failure_grpc: [5]}", code)), [1, 0]);
+}

@@ -187,8 +187,9 @@ impl Collector {
             endpoint: &entry.endpoint,
             part: &entry.part,
         };
-        let call = index.call(&target, start, entry.latency(), |classify| match entry.reported {
-            Reported::Status(status) => classify(status),
+        let call = index.call(&target, start, entry.latency(), |classifier| match entry.reported {
+            Reported::Status(status) => classifier.status(status),
+            Reported::Grpc(code) => classifier.grpc(code),
             Reported::Known(outcome) => outcome,
         })?;
         self.summary.count(call.outcome == LoggedOutcome::Refused);

@@ -29,6 +29,7 @@ pub enum Column {
     HeadTime,
     /// The upstream's own status, where `Status` is the proxy's.
     OriginStatus,
+    GrpcStatus,
     /// The address to which the call was sent.
     Server,
     /// Traefik's router or Envoy's cluster, which names the upstream where nothing else does.

@@ -5,8 +5,10 @@ use ampfuse_config::canonical_host;
 use super::columns::{Cells, Column, Key, duration_key, key};
 use super::fields::{Field, Fields, begins_like, without_container};
 use super::values::{self, MILLISECONDS};
-use super::{LoggedCall, ParseError, Parsed, Reported, SWITCHING_PROTOCOLS, UNNAMED_UPSTREAM, is_large, is_nameless};
-use crate::call::Micros;
+use super::{
+    LoggedCall, ParseError, Parsed, Reported, SWITCHING_PROTOCOLS, UNNAMED_UPSTREAM, grpc, is_large, is_nameless,
+};
+use crate::call::{FailureCause, LoggedOutcome, Micros};
 
 /// The flags of requests that Envoy refused itself: by its breaker, a missing route or cluster, a rate limit,
 /// authorization, overload, a bad request or a failed health check.
@@ -16,9 +18,10 @@ const NO_CONNECTION: [&str; 3] = ["UH", "UF", "DF"];
 /// The upstream closed the connection, reset the stream, or broke the protocol.
 const BROKEN_OFF: [&str; 3] = ["UC", "UR", "UPE"];
 const TIMED_OUT: &str = "UT";
+const OUT_OF_RETRIES: &str = "URX";
 
 /// Envoy has no default JSON format. These are Istio's keys, and those of Envoy Gateway where they differ.
-pub static KEYS: [Key; 16] = [
+pub static KEYS: [Key; 17] = [
     key("start_time", Column::Time),
     key("timestamp", Column::Time),
     key("time", Column::Time),
@@ -26,6 +29,7 @@ pub static KEYS: [Key; 16] = [
     key(":authority", Column::Upstream),
     key("upstream_cluster", Column::Route),
     key("response_code", Column::Status),
+    key("grpc_status", Column::GrpcStatus),
     key("response_flags", Column::Cause),
     duration_key("duration", MILLISECONDS),
     key("upstream_service_time", Column::HeadTime),
@@ -49,11 +53,14 @@ pub fn read_json(mut cells: Cells<'_>) -> Result<Parsed<'_>, ParseError> {
     if is_nameless(&upstream) {
         return Ok(Parsed::NoCall);
     }
-    let Some(reported) = reported(values::status(cells.text(Column::Status))?, cells.text(Column::Cause)) else {
+    let (status, flags) = (values::status(cells.text(Column::Status))?, cells.text(Column::Cause));
+    let (to_head, is_download) = (milliseconds(cells.text(Column::HeadTime)), is_large(cells.text(Column::BodySize)));
+    // Envoy writes `Unknown` for a plain HTTP answer, and for a stream that its caller left, so that code says nothing.
+    let grpc_code = grpc::code(cells.text(Column::GrpcStatus)).filter(|code| *code != grpc::UNKNOWN);
+    let Some(reported) = reported(status, flags, to_head.is_some() || is_download, grpc_code) else {
         return Ok(Parsed::NoCall);
     };
-    let (to_head, total) = (milliseconds(cells.text(Column::HeadTime)), Some(cells.duration(Some('.'))?));
-    let is_download = is_large(cells.text(Column::BodySize));
+    let total = Some(cells.duration(Some('.'))?);
     let [method, path] = [Column::Method, Column::Path].map(|column| cells.take(column).unwrap_or_default());
     let call = LoggedCall::new(time, canonical_host(&upstream).into_owned(), reported);
     Ok(Parsed::Call(LoggedCall { to_head, total, is_download, method, path, ..call }))
@@ -62,10 +69,11 @@ pub fn read_json(mut cells: Cells<'_>) -> Result<Parsed<'_>, ParseError> {
 fn request(line: &str) -> Option<Parsed<'_>> {
     let (date, mut fields) = Fields::after_date(line)?;
     let (time, request) = (values::time(date).ok()?, fields.quoted()?);
-    let reported = reported(values::status(fields.bare()?).ok()?, fields.bare()?);
+    let (status, flags) = (values::status(fields.bare()?).ok()?, fields.bare()?);
     let (sent, duration) = bytes_sent_and_duration(&mut fields)?;
     let (is_download, total) = (is_large(sent), milliseconds(duration));
     let to_head = milliseconds(fields.next()?.text());
+    let reported = reported(status, flags, to_head.is_some() || is_download, None);
     // X-Forwarded-For, the user agent and the request's id come first.
     fields.nth(2)?;
     let upstream = canonical_host(fields.quoted()?);
@@ -78,17 +86,24 @@ fn milliseconds(text: &str) -> Option<Micros> {
     values::length(text.parse().ok()?, MILLISECONDS)
 }
 
-/// `None` if Envoy refused the request itself.
-fn reported(status: u16, flags: &str) -> Option<Reported> {
+/// `None` if Envoy refused the request itself. `was_answered` means that the line shows an answer from the upstream.
+fn reported(status: u16, flags: &str, was_answered: bool, grpc_code: Option<u16>) -> Option<Reported> {
     let has = |wanted: &[&str]| flags != "-" && flags.split(',').any(|flag| wanted.contains(&flag));
+    // Envoy gives its own failures status 200 if the request is gRPC.
+    let may_be_own_failure = matches!(status, 0 | 500..) || (status == 200 && !was_answered);
     Some(match status {
         _ if has(&OWN_REFUSALS) => return None,
-        0 | 500.. if has(&NO_CONNECTION) => Reported::NO_CONNECTION,
-        0 | 500.. if has(&BROKEN_OFF) || has(&[TIMED_OUT]) => Reported::NO_ANSWER,
+        _ if may_be_own_failure && has(&NO_CONNECTION) => Reported::NO_CONNECTION,
+        _ if may_be_own_failure && (has(&BROKEN_OFF) || has(&[TIMED_OUT])) => Reported::NO_ANSWER,
         // Envoy answers every failure, so it sent no status only if the caller had left.
         0 => Reported::CANCELLED,
         // Either side may end an upgraded connection as it likes.
         _ if status != SWITCHING_PROTOCOLS && has(&BROKEN_OFF) => Reported::BROKEN_BODY,
+        // Only a gRPC error is retried under status 200.
+        200 if grpc_code.is_none() && has(&[OUT_OF_RETRIES]) => {
+            Reported::Known(LoggedOutcome::Failure(FailureCause::Other))
+        }
+        200 => grpc_code.map_or(Reported::Status(status), Reported::Grpc),
         _ => Reported::Status(status),
     })
 }

@@ -9,6 +9,7 @@ mod envoy;
 mod error;
 mod fields;
 mod generic;
+mod grpc;
 mod haproxy;
 mod json;
 mod nginx;
@@ -125,7 +126,7 @@ impl<'a> LoggedCall<'a> {
     pub fn latency(&self) -> Option<Micros> {
         let is_tunnel = match self.reported {
             Reported::Status(status) => status == SWITCHING_PROTOCOLS || (status == 200 && self.method == "CONNECT"),
-            Reported::Known(_) => false,
+            Reported::Grpc(_) | Reported::Known(_) => false,
         };
         self.to_head.or(self.total.filter(|_| !is_tunnel && !self.is_download))
     }
@@ -164,6 +165,8 @@ pub struct LogTime {
 pub enum Reported {
     /// The upstream's settings say what this means.
     Status(u16),
+    /// A `grpc-status` under status 200, whose meaning the settings give too.
+    Grpc(u16),
     Known(LoggedOutcome),
 }
 

@@ -230,6 +230,18 @@ fn times_are_read_as_databases_and_spreadsheets_print_them() {
     }
 }
 
+#[test]
+fn envoys_own_answers_to_grpc_have_status_200() {
+    let text = |flags: &str| reported(&ISTIO.replace("200 -", &format!("200 {flags}")));
+    let json = |flags: &str| reported(&ENVOY_JSON.replace(r#""12""#, "null").replace(r#""-""#, &format!("{flags:?}")));
+    let failures = [NO_CONNECTION, NO_CONNECTION, NO_ANSWER, NO_ANSWER].map(Some);
+    assert_eq!([["UH", "UF,URX", "UT", "UC"].map(text), ["UH", "UF,URX", "UT", "UC"].map(json)], [failures; 2]);
+    assert_eq!([["UO", "RL", "NR", "UAEX"].map(text), ["UO", "RL", "NR", "UAEX"].map(json)], [[None; 4]; 2]);
+    assert_eq!(text("URX"), Some(Reported::Known(LoggedOutcome::Failure(FailureCause::Other))));
+    // Here the upstream answered in time, and Envoy's limit on the whole exchange ended the stream.
+    assert_eq!(reported(&ENVOY.replace("200 -", "200 UT")), Some(Reported::Status(200)));
+}
+
 proptest! {
     #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
