@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use crate::input::{InputSummary, Logs};
 use crate::replay::Replay;
 use crate::report::{self, Figures, Section};
-use crate::tune::{self, Goal, Samples};
+use crate::tune::{self, Goal, Original, Samples};
 use crate::upstreams::UpstreamIndex;
 
 #[derive(Debug, clap::Subcommand)]
@@ -75,14 +75,16 @@ fn replay(common: &CommonArgs, json: bool) -> anyhow::Result<()> {
 
 fn tune(common: &CommonArgs, goal: Goal) -> anyhow::Result<()> {
     let loaded = common.prepare()?;
-    let (mut index, mut samples) = (UpstreamIndex::new(&loaded.config).keeping_paths(), Samples::default());
+    let original = Original::read(&loaded);
+    let route_keys = original.as_ref().map(Original::route_keys).unwrap_or_default();
+    let mut index = UpstreamIndex::new(&loaded.config).keeping_paths().with_route_keys(route_keys);
+    let mut samples = Samples::default();
     let mut input = common.logs.read(&mut index, |index, call| samples.add(index.breaker_of(&call), call))?;
     input.notes.extend(index.note_on_unlisted().into_iter().chain(samples.note()));
     let plans = tune::plan_all(&index, &samples, goal);
     common.write_report("Tuning", &input, plans.iter().map(Section::of_plan))?;
 
-    let original = tune::original_text(&loaded);
-    let (file, note) = tune::file(&loaded.config, original.as_deref(), &plans, &input, goal);
+    let (file, note) = tune::file(&loaded.config, original.as_ref(), &plans, &input, goal);
     input.notes.extend(note);
     report::text::tune(&mut anstream::stderr(), &input, &plans)?;
     Ok(io::stdout().write_all(file.as_bytes())?)

@@ -12,7 +12,7 @@ use crate::fixtures;
 use crate::input::Logs;
 use crate::replay::Replay;
 use crate::report::{self, Section};
-use crate::tune::{self, Goal, Samples};
+use crate::tune::{self, Goal, Original, Samples};
 use crate::upstreams::UpstreamIndex;
 
 const POLICIES: [&str; 4] = [
@@ -59,8 +59,9 @@ fn exercise(log: &[u8], policy: &str) {
     std::fs::write(&file, log).unwrap();
     let Flags { logs, goal } = Flags::parse_from(["ampfuse".as_ref(), file.path()]);
     let config = config::from_text(policy, &Overrides::default()).unwrap().config;
-    let (mut index, mut replay, mut samples) =
-        (UpstreamIndex::new(&config).keeping_paths(), Replay::default(), Samples::default());
+    let original = Original { text: policy.into() };
+    let mut index = UpstreamIndex::new(&config).keeping_paths().with_route_keys(original.route_keys());
+    let (mut replay, mut samples) = (Replay::default(), Samples::default());
     let mut latest = 0;
     let read = logs.read(&mut index, |index, call| {
         assert!(std::mem::replace(&mut latest, call.start) <= call.start, "the calls are out of order");
@@ -85,7 +86,7 @@ fn exercise(log: &[u8], policy: &str) {
         page.matches('>').count() - include_str!("report/style.css").matches('>').count()
     );
 
-    let (file, _) = tune::file(&config, Some(policy), &plans, &input, goal);
+    let (file, _) = tune::file(&config, Some(&original), &plans, &input, goal);
     let tuned = config::from_text(&file, &Overrides::default()).unwrap().config;
     for plan in &plans {
         let settings = tuned.upstreams.get(&plan.after.breaker).map_or(&tuned.defaults, |upstream| &upstream.settings);

@@ -15,6 +15,7 @@ mod command;
 mod fixtures;
 #[cfg(test)]
 mod fuzz;
+mod inheritance;
 mod input;
 mod intern;
 mod replay;

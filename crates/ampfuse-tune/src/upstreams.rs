@@ -11,6 +11,7 @@ use http::uri::Authority;
 
 use super::call::{Call, LoggedOutcome, Micros, longest_timeout};
 use super::classifier::Classifier;
+use super::inheritance::{Inherited, RouteKeys};
 use super::intern::Interner;
 use super::words::{excerpt, plural};
 
@@ -87,7 +88,7 @@ impl<'c> Upstream<'c> {
 pub struct BreakerConfig<'c> {
     pub name: String,
     pub policy: &'c Policy,
-    pub routes: Vec<(String, &'c Policy)>,
+    pub routes: Vec<(String, &'c Policy, Inherited)>,
     /// The indexes of its upstreams in [`UpstreamIndex::upstreams`].
     pub upstreams: Vec<usize>,
 }
@@ -101,6 +102,7 @@ pub struct UpstreamIndex<'c> {
     /// With `*` for identifiers.
     pub paths: Interner<Box<str>>,
     keeps_paths: bool,
+    route_keys: RouteKeys,
     config: &'c Config,
     hosts: HostTable<&'c str>,
     by_logged_name: HashMap<Box<str>, u16>,
@@ -120,6 +122,7 @@ impl<'c> UpstreamIndex<'c> {
             destinations: Interner::new(MAX_DESTINATIONS),
             paths: Interner::new(MAX_PATHS),
             keeps_paths: false,
+            route_keys: RouteKeys::default(),
             config,
             hosts: hosts.collect(),
             by_logged_name: HashMap::default(),
@@ -131,6 +134,11 @@ impl<'c> UpstreamIndex<'c> {
     /// Also gives each call the id of its path, which takes time.
     pub fn keeping_paths(self) -> Self {
         Self { keeps_paths: true, ..self }
+    }
+
+    /// Keeps these keys of routes as they are when another policy is tried for their upstream.
+    pub fn with_route_keys(self, route_keys: RouteKeys) -> Self {
+        Self { route_keys, ..self }
     }
 
     /// Builds the [`Call`] for a log line. `outcome` is given the classifier of its upstream and route.
@@ -240,9 +248,10 @@ impl<'c> UpstreamIndex<'c> {
         self.breakers[breaker].upstreams.push(id);
         let mut routes = Vec::new();
         for route in listed.iter().flat_map(|upstream| &upstream.routes) {
+            let inherited = self.route_keys.inherited(name, &settings.policy, route);
             let (name, policy) = (route.pattern.to_string(), &route.settings.policy);
-            let timeout = (policy.timeout() != settings.policy.timeout()).then(|| longest_timeout(policy));
-            self.breakers[breaker].routes.push((name.clone(), policy));
+            let timeout = (!inherited.timeout).then(|| longest_timeout(policy));
+            self.breakers[breaker].routes.push((name.clone(), policy, inherited));
             routes.push(Route { name, pattern: &route.pattern, classifier: Classifier::new(&route.settings), timeout });
         }
         let (classifier, split) = (Classifier::new(settings), &settings.split[..]);

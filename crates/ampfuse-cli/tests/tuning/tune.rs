@@ -167,3 +167,23 @@ fn a_host_whose_policy_is_kept_gets_no_entry() {
         assert_eq!(checked(&tuned(&[], config, &calm_calls_to(&["api.example:443"])[..3])), checked(config));
     }
 }
+
+#[test]
+fn the_tuned_file_gives_the_figures_reported_whatever_its_routes_set() {
+    let log = jsonl(&outages()).replace('{', r#"{"path":"/a","#);
+    for route in ["{}", "{open_for: 60s, trip: auto}", "{<<: *slow}", "{open_for: ~}", "{open_for: '${UNSET:-}'}"] {
+        let config = format!(
+            "defaults: &slow {{open_for: 60s}}\nupstreams: {{pay: {{url: 'http://127.0.0.1:9', routes: {{/a: {route}}}}}}}"
+        );
+        let done = run(&["tune", "log"], &config, &log);
+        let row = done.stderr.lines().find_map(|line| line.trim().strip_prefix("Whole log, after"));
+        let reported: u64 = row.unwrap().split_whitespace().last().unwrap().replace(',', "").parse().unwrap();
+        let after = &replayed(&stdout(done), &log)["upstreams"][0];
+        let figure = |key| after[key].as_u64().unwrap();
+        assert_eq!(
+            figure("bad_calls") - figure("bad_calls_spared") + figure("good_calls_refused"),
+            reported,
+            "{route}"
+        );
+    }
+}

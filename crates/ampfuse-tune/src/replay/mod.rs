@@ -12,7 +12,7 @@ use ampfuse::Policy;
 pub use self::events::ChangeKind;
 pub use self::incidents::{Detector, Incident};
 pub use self::score::Score;
-pub use self::simulation::{Simulation, inherit};
+pub use self::simulation::Simulation;
 pub use self::timeline::{Slot, Timeline};
 use self::trips::TripRecorder;
 pub use self::trips::{OpenPeriod, Reaction, TripLog};

@@ -58,8 +58,8 @@ impl Simulation {
         let enforced =
             |policy: &Policy| policy.to_builder().mode(Mode::Enforce).build().expect("only the mode has changed");
         let (events, mut builder) = (Events::default(), Cluster::builder(&*breaker.name).clock(&clock));
-        for (name, route) in &breaker.routes {
-            builder = builder.route(&**name, enforced(&inherit(route, breaker.policy, policy)));
+        for (name, route, inherited) in &breaker.routes {
+            builder = builder.route(&**name, enforced(&inherited.apply(route, policy)));
         }
         let builder = builder.policy(enforced(policy)).breakers(events.breaker_maker());
         Self {
@@ -198,17 +198,4 @@ impl InFlight {
             LoggedOutcome::Cancelled => self.attempt.cancel(took),
         };
     }
-}
-
-/// A route's policy once its upstream's has changed from `before` to `after`, in the keys that tuning changes.
-pub fn inherit(route: &Policy, before: &Policy, after: &Policy) -> Policy {
-    let source = |is_inherited| if is_inherited { after } else { route };
-    route
-        .to_builder()
-        .trip(source(route.trip() == before.trip()).trip().clone())
-        .open_for(source(route.open_for() == before.open_for()).open_for())
-        .half_open(source(route.half_open() == before.half_open()).half_open())
-        .timeout(source(route.timeout() == before.timeout()).timeout())
-        .build()
-        .expect("each key is valid by itself")
 }

@@ -3,34 +3,30 @@
 use std::collections::{HashMap, HashSet};
 
 use ampfuse::{Auto, Policy, Trip};
-use ampfuse_config::{Comments, Config, HostPattern, Kind, Loaded, Unlisted, Upstream, read_text, to_yaml};
+use ampfuse_config::{Comments, Config, HostPattern, Unlisted, Upstream, to_yaml};
 use serde_json::{Value, json};
 
 use super::edit::{Changes, edit};
-use super::{Goal, Plan};
+use super::{Goal, Original, Plan};
+use crate::inheritance::RouteKeys;
 use crate::input::InputSummary;
-use crate::replay::{LIMIT_OF_METHOD, inherit};
+use crate::replay::LIMIT_OF_METHOD;
 use crate::words::plural;
 
 const REWRITTEN: &str = "The file could not be edited in place, so it is printed afresh, without its comments.";
 const UNADDRESSED: &str = "\nGive it a url or hosts: the log does not say where it is.";
 const LEFT_UNLISTED: &str = "\nThe host stays under `unlisted`. To call it under this policy, give it hosts.";
 
-/// The text of a native file. A pipe has been read already.
-pub fn original_text(loaded: &Loaded) -> Option<String> {
-    let path = loaded.file.as_ref().filter(|path| loaded.kind == Kind::Native && path.is_file())?;
-    read_text(path).ok().map(|text| text.replace('\u{feff}', ""))
-}
-
 /// `original` with the changes, or a new file if there is none. The second value is a note for the user.
 pub fn file(
     config: &Config,
-    original: Option<&str>,
+    original: Option<&Original>,
     plans: &[Plan],
     input: &InputSummary,
     goal: Goal,
 ) -> (String, Option<String>) {
-    let (tuned, comments) = with_plans(config, plans, input, goal);
+    let route_keys = original.map(Original::route_keys).unwrap_or_default();
+    let (tuned, comments) = with_plans(config, &route_keys, plans, input, goal);
     let Some(original) = original else { return (to_yaml(&tuned, &comments), None) };
 
     let mut changes = Changes::new();
@@ -47,7 +43,7 @@ pub fn file(
     let effective = |name: &str, key: &str| {
         Some(policy_key(&tuned.upstreams.get(name)?.settings.policy, key)).filter(|value| !value.is_null())
     };
-    match edit(original, changes, &comments, effective) {
+    match edit(&original.text, changes, &comments, effective) {
         Some(edited) => (edited, None),
         None => (to_yaml(&tuned, &comments), Some(REWRITTEN.into())),
     }
@@ -64,7 +60,13 @@ pub fn policy_key(policy: &Policy, key: &str) -> Value {
     value
 }
 
-fn with_plans(config: &Config, plans: &[Plan], input: &InputSummary, goal: Goal) -> (Config, Comments) {
+fn with_plans(
+    config: &Config,
+    route_keys: &RouteKeys,
+    plans: &[Plan],
+    input: &InputSummary,
+    goal: Goal,
+) -> (Config, Comments) {
     let mut config = config.clone();
     let header = format!(
         "Written by `ampfuse tune` from {}.\nA cost is the bad calls let through, plus {} for each good call refused or cut.\n{}",
@@ -99,7 +101,8 @@ fn with_plans(config: &Config, plans: &[Plan], input: &InputSummary, goal: Goal)
             continue;
         };
         for route in &mut upstream.routes {
-            route.settings.policy = inherit(&route.settings.policy, &plan.before.policy, &plan.after.policy);
+            let inherited = route_keys.inherited(name, &plan.before.policy, route);
+            route.settings.policy = inherited.apply(&route.settings.policy, &plan.after.policy);
         }
         upstream.settings.policy = plan.after.policy.clone();
         comment("", plan.findings.join("\n") + advice.get(name).copied().unwrap_or_default());

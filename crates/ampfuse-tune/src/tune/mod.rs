@@ -3,6 +3,7 @@
 mod advice;
 mod edit;
 mod file;
+mod original;
 mod patch;
 mod paths;
 mod profile;
@@ -16,7 +17,8 @@ use ampfuse::Policy;
 use ampfuse_config::duration;
 use rayon::prelude::*;
 
-pub use self::file::{file, original_text, policy_key};
+pub use self::file::{file, policy_key};
+pub use self::original::Original;
 use self::patch::PolicyPatch;
 use self::profile::Profile;
 pub use self::samples::Samples;
