@@ -87,3 +87,17 @@ fn envoys_grpc_status_is_judged_by_failure_grpc() {
     assert_eq!([r#""OK""#, r#""NotFound""#, r#""Unknown""#, "null"].map(|code| bad_calls("{}", code)), [0; 4]);
     assert_eq!([r#""NotFound""#, "14"].map(|code| bad_calls("defaults: {failure_grpc: [5]}", code)), [1, 0]);
 }
+
+#[test]
+fn apache_dates_a_line_by_the_start_of_its_call_and_nginx_by_the_end() {
+    for (flags, tail, start) in [
+        (&["--column", "duration_us=1"][..], "120000000", "12:00:00"),
+        (&["--column", "duration_s=1"], "120", "12:00:00"),
+        (&[], "rt=120", "12:00:00"),
+        (&["--column", "duration_s=1"], "120.000", "11:58:00"),
+        (&[], "rt=120.000", "11:58:00"),
+    ] {
+        let text = stdout(run(&[&["replay", "log"], flags].concat(), "{}", format!("{COMBINED} {tail}")));
+        assert_has(&text, &[&format!("from 2024-05-01 {start}")]);
+    }
+}

@@ -68,6 +68,7 @@ impl Reader {
                     Err(_) => labelled(fields, &[&key.name]),
                 };
                 call.total = text.and_then(|text| values::length(text.parse().ok()?, key.unit));
+                call.time.is_end = !text.is_some_and(is_apaches_duration);
                 call.caveat = call.total.is_none().then_some(Caveat::UnnamedNumber);
             }
             (None, Some((total, _))) => call.total = Some(total),
@@ -88,6 +89,7 @@ fn ingress(mut extras: Fields<'_>) -> Option<(Micros, &str)> {
 fn find_durations(call: &mut LoggedCall<'_>, mut extras: Fields<'_>) {
     let seconds = |labels| values::length(labelled(extras.clone(), labels)?.parse().ok()?, SECONDS);
     (call.to_head, call.total) = (seconds(&["uht", "upstream_header_time"]), seconds(&["rt", "request_time"]));
+    call.time.is_end = !labelled(extras.clone(), &["rt", "request_time"]).is_some_and(is_apaches_duration);
     if call.to_head.or(call.total).is_some() {
         return;
     }
@@ -109,6 +111,12 @@ fn labelled<'a>(mut extras: Fields<'a>, labels: &[&str]) -> Option<&'a str> {
         let (label, value) = field.text().split_once('=')?;
         labels.contains(&label).then(|| value.trim_matches('"'))
     })
+}
+
+/// Apache dates a line by the start of its request, and nginx by the end. Their lines differ only in the duration,
+/// which Apache writes as a whole number and nginx never does.
+fn is_apaches_duration(text: &str) -> bool {
+    text.parse::<u64>().is_ok()
 }
 
 /// nginx writes a time with three decimals, and `$gzip_ratio` with two. `$msec` has three, but is far larger.
