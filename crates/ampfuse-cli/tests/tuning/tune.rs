@@ -187,3 +187,25 @@ fn the_tuned_file_gives_the_figures_reported_whatever_its_routes_set() {
         );
     }
 }
+
+#[test]
+fn a_slow_rule_of_which_the_log_says_nothing_is_kept() {
+    let mut calm = rows(300, |_| (200, 20));
+    calm.iter_mut().filter(|row| row.at % 1000 == 0).for_each(|row| row.status = 500);
+    for (rule, rows) in [("consecutive: 500", outages()), ("consecutive: 2", calm)] {
+        let config = format!("upstreams: {{pay: {{trip: {{{rule}, slow: {{longer_than: 400ms}}}}}}}}");
+        let [before, after] =
+            [&config, &tuned(&[], &config, &rows)].map(|file| checked(file)["upstreams"]["pay"]["trip"].take());
+        assert_ne!(after["consecutive"], before["consecutive"]);
+        assert_eq!(after["slow"], before["slow"]);
+    }
+}
+
+#[test]
+fn a_slow_rule_that_refuses_good_calls_is_removed_and_that_is_said() {
+    for rows in [outages(), rows(300, |_| (200, 20))] {
+        let file = tuned(&[], "upstreams: {pay: {trip: {auto: {}, slow: {longer_than: 10ms}}}}", &rows);
+        assert_has(&file, &["`slow` rule is removed"]);
+        assert_eq!(checked(&file)["upstreams"]["pay"]["trip"].get("slow"), None);
+    }
+}

@@ -26,9 +26,11 @@ pub fn advise(evaluator: &Evaluator<'_>) -> (PolicyPatch, Vec<Reason>) {
         let (errors, often) = (percent(worse.errors), how_often(wait));
         (wait < YEAR).then(|| format!("With {errors} of calls failing, chance would trip the former rules {often}."))
     };
-    let trip = PolicyPatch::to_defaults(current).trip.filter(|_| fault.is_some());
+    let trip = evaluator.defaults().trip.filter(|_| fault.is_some());
 
-    let for_trip = trip.zip(fault).map(|(rules, fault)| Reason { key: "trip", text: format!("{rules}\n{fault}") });
+    let for_trip = trip
+        .zip(fault)
+        .map(|(rules, fault)| Reason { key: "trip", text: format!("{}\n{fault}", rules.describe(current)) });
     let for_timeout = timeout.map(|time| {
         let seen = Latency::when_calm(evaluator.calls)
             .map(|calm| format!(" 99.9% of successes took {} or less.", span(calm.p999)));

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 
 pub use self::file::{file, policy_key};
 pub use self::original::Original;
-use self::patch::PolicyPatch;
+use self::patch::{PolicyPatch, Rules, has_slow_rule};
 use self::profile::Profile;
 pub use self::samples::Samples;
 use super::call::{Call, LoggedOutcome, Micros};
@@ -116,7 +116,7 @@ fn plan(index: &UpstreamIndex<'_>, id: usize, calls: &[Call], goal: Goal) -> Pla
         let [before, after] = scores.map(|score| score.cost(goal.weight));
         // A difference of a call or a percent is luck.
         let slack = 0.01 * before + 1.0;
-        let has_defaults = PolicyPatch::to_defaults(&proposed) == PolicyPatch::default();
+        let has_defaults = PolicyPatch::to_defaults(&proposed) == PolicyPatch::default() && !has_slow_rule(&proposed);
         if has_defaults && after <= before + slack {
             findings.push("The defaults for trip, open_for and half_open cannot be beaten on this log.".into());
         }
@@ -174,6 +174,14 @@ struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
+    /// The patch that restores the defaults. It removes a `slow` rule only if that clearly raises the cost.
+    fn defaults(&self) -> PolicyPatch {
+        let kept = PolicyPatch::to_defaults(self.current);
+        let dropped = PolicyPatch { trip: Some(Rules { drops_slow: true, ..Rules::default() }), ..kept };
+        let does_harm = has_slow_rule(self.current) && self.cost(kept) > search::NEAR * self.cost(dropped) + 1.0;
+        if does_harm { dropped } else { kept }
+    }
+
     fn cost(&self, patch: PolicyPatch) -> f64 {
         self.replay(&patch.apply(self.current), self.calls).0.cost(self.weight)
     }

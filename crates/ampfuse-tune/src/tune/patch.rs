@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ampfuse::{Auto, HalfOpen, OpenFor, Policy, Rate, Trip};
+use ampfuse::{HalfOpen, OpenFor, Policy, Rate, Rule, Trip, TripRule};
 
 use crate::call::{MILLISECOND, Micros};
 use crate::words::{plural, span};
@@ -23,6 +23,8 @@ pub struct PolicyPatch {
 pub struct Rules {
     pub streak: Option<u32>,
     pub window: Option<WindowRule>,
+    /// No other rule does the job of a `slow` rule, so it stays unless the log shows that it does harm.
+    pub drops_slow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +51,7 @@ impl PolicyPatch {
     pub fn apply(self, current: &Policy) -> Policy {
         let mut policy = current.to_builder();
         if let Some(rules) = self.trip {
-            policy = policy.trip(rules.trip(current.trip().get_auto().unwrap_or_default()));
+            policy = policy.trip(rules.trip(current.trip()));
         }
         let millis = Duration::from_millis;
         policy = match self.open_for {
@@ -71,9 +73,11 @@ impl PolicyPatch {
         policy.build().expect("each key is valid by itself, and none bears on another")
     }
 
-    /// Sets `trip`, `open_for` and `half_open` to their defaults, where `current` has something else.
+    /// Sets `trip`, `open_for` and `half_open` to their defaults, where `current` has something else. It leaves any
+    /// `slow` rule in place.
     pub fn to_defaults(current: &Policy) -> Self {
-        let is_auto_alone = current.trip().rules().len() == 1 && current.trip().get_auto().is_some();
+        let is_auto_alone = current.trip().rules().iter().all(|rule| matches!(rule.kind(), Rule::Auto | Rule::Slow))
+            && current.trip().get_auto().is_some();
         Self {
             trip: (!is_auto_alone).then(Rules::default),
             open_for: (!current.open_for().is_auto()).then_some(Wait::Auto),
@@ -99,16 +103,30 @@ impl PolicyPatch {
 
 impl Rules {
     pub fn streak(count: u32) -> Self {
-        Self { streak: Some(count), window: None }
+        Self { streak: Some(count), ..Self::default() }
     }
 
     pub fn window(rule: WindowRule) -> Self {
-        Self { streak: None, window: Some(rule) }
+        Self { window: Some(rule), ..Self::default() }
     }
 
-    fn trip(self, auto: Auto) -> Trip {
+    /// What the rules do once they have replaced those of `current`.
+    pub fn describe(self, current: &Policy) -> String {
+        match (has_slow_rule(current), self.drops_slow) {
+            (false, _) => self.to_string(),
+            (true, false) => format!("{self}\nYour `slow` rule is kept as well."),
+            (true, true) => format!("{self}\nYour `slow` rule is removed, since it refuses good calls in this log."),
+        }
+    }
+
+    fn trip(self, current: &Trip) -> Trip {
+        let keep = |kept: Trip, rule: &TripRule| match rule {
+            TripRule::Slow(slow) if !self.drops_slow => kept.or(Trip::slow(slow.longer_than, slow.rate)),
+            _ => kept,
+        };
+        let kept = current.rules().iter().fold(Trip::auto(current.get_auto().unwrap_or_default()), keep);
         let share = |percent: u32| Rate::percent(percent.into());
-        Trip::auto(auto).or(self.streak.map_or(Trip::off(), Trip::consecutive)).or(match self.window {
+        kept.or(self.streak.map_or(Trip::off(), Trip::consecutive)).or(match self.window {
             None => Trip::off(),
             Some(WindowRule::ShareOfLast { percent, calls }) => {
                 Trip::rate(share(percent).last_calls(calls).min_calls(calls))
@@ -119,6 +137,10 @@ impl Rules {
             Some(WindowRule::Failures { count, seconds }) => Trip::failures(count, Duration::from_secs(seconds)),
         })
     }
+}
+
+pub fn has_slow_rule(policy: &Policy) -> bool {
+    policy.trip().rules().iter().any(|rule| rule.kind() == Rule::Slow)
 }
 
 impl fmt::Display for Rules {

@@ -14,7 +14,7 @@ const ROUNDS: usize = 2;
 /// A rule that calm traffic would trip more often is not tried, however cheap each false trip might be.
 const MIN_SECONDS_BETWEEN_FALSE_TRIPS: f64 = 86_400.0;
 /// Costs this close to the lowest are as good as it.
-const NEAR: f64 = 1.05;
+pub const NEAR: f64 = 1.05;
 /// Costs within this share of the incidents' bad calls are also as good, which matters when the lowest is small.
 const NEGLIGIBLE: f64 = 0.02;
 
@@ -57,11 +57,13 @@ const PROBINGS: [(u32, u32); 7] = [(1, 1), (1, 2), (1, 3), (1, 5), (3, 3), (3, 5
 pub fn search(evaluator: &Evaluator<'_>) -> (PolicyPatch, Vec<Reason>) {
     let mut trials = Trials { evaluator, costs: BTreeMap::new() };
     let timeouts = timeouts(evaluator);
-    let defaults = PolicyPatch::to_defaults(evaluator.current);
+    let defaults = evaluator.defaults();
+    let drops_slow = defaults.trip.is_some_and(|rules| rules.drops_slow);
     // A very long timeout would hide the slowdowns from every rule.
     let mut best = PolicyPatch { timeout: timeouts.first().copied(), ..defaults };
     for _ in 0..ROUNDS {
-        best = trials.vary(best, |patch| &mut patch.trip, defaults.trip.into_iter().chain(single_rules()));
+        let rules = single_rules().map(|rules| Rules { drops_slow, ..rules });
+        best = trials.vary(best, |patch| &mut patch.trip, defaults.trip.into_iter().chain(rules));
         let waits = WAITS.map(|(min, max)| Wait::Between(min, max));
         best = trials.vary(best, |patch| &mut patch.open_for, defaults.open_for.into_iter().chain(waits));
         let probings = PROBINGS.map(|(probes, successes)| Probing::Fixed { probes, successes });
@@ -154,9 +156,9 @@ fn single_rules() -> impl Iterator<Item = Rules> {
 /// The best rule with each of the other kind. A streak is quick in an outage, and a share catches a partial one.
 fn paired_rules(best: Option<Rules>) -> Vec<Rules> {
     match best {
-        None | Some(Rules { streak: None, window: None }) => Vec::new(),
-        Some(Rules { streak: None, window }) => STREAKS.map(|streak| Rules { streak: Some(streak), window }).into(),
-        Some(Rules { streak, .. }) => window_rules().map(|rule| Rules { streak, window: Some(rule) }).collect(),
+        None | Some(Rules { streak: None, window: None, .. }) => Vec::new(),
+        Some(best @ Rules { streak: None, .. }) => STREAKS.map(|streak| Rules { streak: Some(streak), ..best }).into(),
+        Some(best) => window_rules().map(|rule| Rules { window: Some(rule), ..best }).collect(),
     }
 }
 
@@ -187,6 +189,7 @@ fn reasons(evaluator: &Evaluator<'_>, chosen: PolicyPatch) -> Vec<Reason> {
     let chance = |patch| how_often(seconds_between_false_trips(evaluator, patch));
     let trip = chosen.trip.map(|rules| {
         let former = chance(PolicyPatch { trip: None, ..chosen });
+        let rules = rules.describe(evaluator.current);
         format!("{rules}\nCalm traffic would trip it {}; the former rules, {former}.", chance(chosen))
     });
     let timeout =
