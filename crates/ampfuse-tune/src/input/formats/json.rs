@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::columns::{Cells, Column, ColumnMapping, Columns, Key, OUR_KEYS, is_alike};
-use super::fields::begins_like;
+use super::fields::{begins_like, without_container};
 use super::{Caveat, ParseError, Parsed, caddy, envoy, generic, traefik};
 
 /// Whose keys a log has.
@@ -68,7 +68,10 @@ impl Reader {
             Err(error) => return Err(parse_error(error)),
         };
         if !self.columns.are_in(&cells) {
-            let object: Map<String, Value> = serde_json::from_str(line).map_err(parse_error)?;
+            if self.is_text_message(line) {
+                return Ok(Parsed::NonRequest);
+            }
+            let object: Map<String, Value> = serde_json::from_str(without_prefix(line)).map_err(parse_error)?;
             let lacking = || self.columns.lacking(&object.keys().collect::<Vec<_>>()).unwrap_or_default();
             return if self.is_json_message(&object) {
                 Ok(Parsed::NonRequest)
@@ -89,13 +92,13 @@ impl Reader {
     }
 
     fn cells<'a>(&self, line: &'a str) -> serde_json::Result<Cells<'a>> {
-        let mut json = serde_json::Deserializer::from_str(line.trim_start_matches('\u{feff}'));
+        let mut json = serde_json::Deserializer::from_str(without_prefix(line));
         json.deserialize_map(Row(&self.columns)).and_then(|cells| json.end().map(|()| cells))
     }
 
     fn is_text_message(&self, line: &str) -> bool {
         match self.dialect {
-            Dialect::Generic => is_our_text_log(line),
+            Dialect::Generic => is_our_text_log(without_container(line)),
             Dialect::Caddy => false,
             Dialect::Envoy => envoy::is_non_request(line),
             Dialect::Traefik => traefik::is_non_request(line),
@@ -109,6 +112,15 @@ impl Reader {
             _ => has("level") && (has("msg") || has("message")) && !has("DownstreamStatus"),
         }
     }
+}
+
+/// The object, without what syslog or Docker Compose puts before it.
+///
+/// A quote shows that the line is a text log's, or the tail of an object. Only the structured data of a syslog line,
+/// which begins like `<134>`, has quotes too.
+fn without_prefix(line: &str) -> &str {
+    let (prefix, object) = line.split_at(line.find('{').unwrap_or(0));
+    if prefix.contains('"') && !(prefix.starts_with('<') && prefix.ends_with("\"] ")) { line } else { object }
 }
 
 /// With `--access-log -`, the sidecar's messages stand among its calls.

@@ -242,6 +242,23 @@ fn envoys_own_answers_to_grpc_have_status_200() {
     assert_eq!(reported(&ENVOY.replace("200 -", "200 UT")), Some(Reported::Status(200)));
 }
 
+#[test]
+fn a_prefix_before_json_is_ignored() {
+    for prefix in [
+        "web-1  | ",
+        "web-1  | 2024-05-01T12:00:00.000000000Z ",
+        "May  1 12:00:00 host ampfuse[12]: ",
+        r#"<134>1 2024-05-01T12:00:00Z host edge 12 - [meta id="1"] "#,
+    ] {
+        for log in [JSON, CADDY, ENVOY_JSON, TRAEFIK_JSON] {
+            assert_eq!(call(&format!("{prefix}{log}")), call(log), "{prefix}{log}");
+        }
+    }
+    let messages = "web-1 | 2024-05-01T11:59:00.001Z INFO  Got SIGHUP.\n".repeat(500);
+    assert_eq!(call(&format!("{messages}web-1 | {JSON}")), call(JSON));
+    assert_eq!(call(&format!("{NGINX} {JSON}")), call(NGINX));
+}
+
 proptest! {
     #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
