@@ -1,6 +1,6 @@
 //! `ampfuse replay` and `ampfuse tune`: their arguments, and the steps from logs to output.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -96,7 +96,7 @@ impl CommonArgs {
         if let Some(report) = self.report.as_ref().filter(|report| self.logs.include(report)) {
             bail!(BadInput(format!("--report {} would overwrite a log", report.display())));
         }
-        if let Some(report) = self.report.as_ref().filter(|report| holds_other_data(report)) {
+        if let Some(report) = self.report.as_ref().filter(|report| is_other_file(report)) {
             let report = report.display();
             bail!(BadInput(format!("--report {report} would overwrite a file that is not a report; name a new one")));
         }
@@ -115,9 +115,15 @@ impl CommonArgs {
     }
 }
 
-fn holds_other_data(path: &Path) -> bool {
+fn is_other_file(path: &Path) -> bool {
+    let Some(file) = path.metadata().ok().filter(Metadata::is_file) else { return false };
+    if file.len() == 0 {
+        // A log is empty just after rotation, so only its name can show that an empty file is meant for a report.
+        return !path
+            .canonicalize()
+            .is_ok_and(|path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("html")));
+    }
     let mut start = Vec::new();
-    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
-        && (File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start)).is_err()
-            || !report::is_report(&String::from_utf8_lossy(&start)))
+    File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start)).is_err()
+        || !report::is_report(&String::from_utf8_lossy(&start))
 }

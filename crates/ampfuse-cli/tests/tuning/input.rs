@@ -164,7 +164,10 @@ fn a_log_that_is_mostly_unreadable_is_refused_with_the_cause() {
 #[test]
 fn a_report_replaces_only_a_report() {
     let (folder, log) = (tempfile::tempdir().unwrap(), jsonl(&outages()));
-    let path = folder.path().join("other");
+    let (path, rotated) = (folder.path().join("other.html"), folder.path().join("access.log"));
+    std::fs::write(&rotated, "").unwrap();
+    assert_refused(run(&["replay", "log", "--report", &rotated.to_string_lossy()], "{}", &log), &["not a report"]);
+    assert_eq!(std::fs::read_to_string(&rotated).unwrap(), "");
     let report_over = |command| run(&[command, "log", "--report", &path.to_string_lossy()], "{}", &log);
     for content in [&log, POLICY, "<!doctype html><title>Ours</title>"] {
         std::fs::write(&path, content).unwrap();
