@@ -209,3 +209,21 @@ fn a_slow_rule_that_refuses_good_calls_is_removed_and_that_is_said() {
         assert_eq!(checked(&file)["upstreams"]["pay"]["trip"].get("slow"), None);
     }
 }
+
+#[test]
+fn an_upstream_that_borrows_from_a_tuned_one_keeps_its_variables() {
+    let config = "defaults: {open_for: '${WAIT:-2m}'}\nupstreams:\n  pay: &base\n    timeout: ${LIMIT:-5s}\n    \
+                  trip:\n      consecutive: ${STREAK:-500}\n      rate: {percent: 99, min_calls: 900}\n  ship: {<<: *base}\n";
+    let mut rows = outages();
+    rows.iter_mut().filter(|row| row.status == 503).for_each(|row| (row.status, row.duration) = (200, 4000));
+    let file = tuned(&[], config, &rows);
+    let upstreams = |file: &str| {
+        let file = file.replace(":-2m", ":-3m").replace(":-5s", ":-7s").replace(":-500", ":-600");
+        checked(&file)["upstreams"].take()
+    };
+    let (before, after) = (upstreams(config), upstreams(&file));
+    for key in ["timeout", "trip", "open_for"] {
+        assert_ne!(after["pay"][key], before["pay"][key], "{file}");
+    }
+    assert_eq!(after["ship"], before["ship"], "{file}");
+}

@@ -35,12 +35,26 @@ pub fn edit(
         for (key, _) in
             upstream.as_object().into_iter().flatten().filter(|(key, it)| meant["upstreams"][name][key] != **it)
         {
-            changes.entry(name).or_insert(json!({}))[key] = effective(name, key)?;
+            let written =
+                [&before["upstreams"][name][key], &before["defaults"][key]].into_iter().find(|it| !it.is_null());
+            // The effective value would freeze a variable at what it holds today.
+            let with_variable = written.filter(|it| it.to_string().contains("${")).map(with_numbers);
+            changes.entry(name).or_insert(json!({}))[key] = with_variable.or_else(|| effective(name, key))?;
         }
     }
     let edited = annotate(&apply(&text, &tree, &changes), comments)?;
     let is_as_meant = parse(&edited)?.value == with_changes(&before, &changes)?;
     is_as_meant.then(|| if original.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
+}
+
+/// The tree holds every scalar as text, and a number would be written back in quotes.
+fn with_numbers(value: &Value) -> Value {
+    match value {
+        Value::String(text) => text.parse().map_or_else(|_| value.clone(), Value::Number),
+        Value::Array(items) => items.iter().map(with_numbers).collect(),
+        Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), with_numbers(item))).collect(),
+        _ => value.clone(),
+    }
 }
 
 fn with_changes(file: &Value, changes: &Changes) -> Option<Value> {

@@ -39,5 +39,5 @@ fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// A null sets nothing, and neither does `${NAME:-}` while its variable is unset.
 fn may_be_absent(value: &Value) -> bool {
-    value.is_null() || value.as_str().is_some_and(|text| text.ends_with(":-}") || text.ends_with(":-)"))
+    value.is_null() || value.as_str().is_some_and(|text| text.ends_with(":-}"))
 }

@@ -62,6 +62,13 @@ fn mask_variables(text: &str) -> String {
     masked
 }
 
+/// A scalar's `value` with its variables as they were `written`.
+fn unmask<'a>(value: &'a str, written: &'a str) -> &'a str {
+    let (written, quotes) = (written.trim_end(), ['"', '\'']);
+    let is_masked = written.contains("${") && mask_variables(written).trim_matches(quotes) == value;
+    if is_masked { written.trim_matches(quotes) } else { value }
+}
+
 struct Builder<'a> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
@@ -86,7 +93,8 @@ impl Builder<'_> {
                     let written = self.text.get(range.clone()).ok_or(Unreadable)?;
                     let is_null = matches!(style, ScalarStyle::Plain { .. }) && ["", "~", "null"].contains(&&*value);
                     let length = if is_null && written != value { 0 } else { written.trim_end().len() };
-                    let (kind, value) = if is_null { (Kind::Null, Value::Null) } else { (Kind::Other, value.into()) };
+                    let (kind, value) =
+                        if is_null { (Kind::Null, Value::Null) } else { (Kind::Other, unmask(&value, written).into()) };
                     Node { range: range.start..range.start + length, kind, value }
                 }
                 Event::Alias { anchor_id, .. } => {
