@@ -51,7 +51,7 @@ pub mod internal {
     pub use crate::credential::is_credential;
     pub use crate::headers::is_grpc;
     #[cfg(feature = "judge")]
-    pub use crate::judge::{BodyJudge, CallEnd, Judged, RequestKind, ResponseHead, Rules, stream_period};
+    pub use crate::judge::{Blocks, BodyJudge, CallEnd, Judged, RequestKind, ResponseHead, Rules, stream_period};
     pub use crate::path_pattern::path_pattern;
     #[cfg(feature = "sidecar")]
     pub use crate::repeat::graphql::operation_name;

@@ -44,7 +44,9 @@ impl Inspector {
     #[inline]
     pub fn new(head: ResponseHead<'_>, graphql_codes: Option<&Arc<[String]>>) -> Option<Box<Self>> {
         let media_type = media_type(head.headers);
-        let (format, limit) = if media_type.eq_ignore_ascii_case(b"text/event-stream") {
+        // Under a status such as 400, an error event only describes the caller's mistake.
+        let is_event_stream = media_type.eq_ignore_ascii_case(b"text/event-stream") && head.status.is_success();
+        let (format, limit) = if is_event_stream {
             (Format::Events(EventScanner::default()), MAX_DECOMPRESSED_EVENTS)
         } else {
             let fits = head.length.is_none_or(|length| length <= MAX_INSPECTED as u64);
@@ -73,8 +75,7 @@ impl Inspector {
                     body.push(data);
                     return Inspection::Clean;
                 }
-                // Most responses come in one piece, which needs no copy.
-                let whole = if body.len() == 0 { Cow::Borrowed(data) } else { Cow::Owned(body.join(data)) };
+                let whole = body.join(data);
                 let text = decompress(&mut self.decompressor, &whole);
                 let code = text.and_then(|text| graphql::failure_code(&text, codes));
                 code.map_or(Inspection::Clean, |code| Inspection::Failed(format!("GraphQL error {code}").into()))

@@ -22,6 +22,7 @@ use http::{HeaderMap, StatusCode};
 #[cfg(feature = "sidecar")]
 use http::{Method, Uri};
 
+pub use self::blocks::Blocks;
 use self::body::Content;
 pub use self::body::{BodyJudge, stream_period};
 use self::grpc::GrpcCall;

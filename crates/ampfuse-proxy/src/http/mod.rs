@@ -15,8 +15,6 @@ pub use self::headers::{basic_credentials, prepare_response};
 pub use self::replay::{AttemptBody, ReplayBody};
 pub use self::request::{Addressing, ProxyRequest};
 
-/// A body that we hold is passed on in pieces of this size, since hyper copies each piece into a buffer of its own.
-pub const PIECE: usize = 32 << 10;
 /// The limit on a head, in either direction.
 pub const MAX_HEAD: usize = 64 << 10;
 /// The limit on the fields of an HTTP/1 head.

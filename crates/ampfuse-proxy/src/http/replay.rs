@@ -11,7 +11,6 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 
-use super::PIECE;
 use super::replay_buffer::{MAX_REPLAYED, ReplayBuffer};
 use crate::error::{ErrorKind, ProxyError};
 use crate::net::clock::Stopwatch;
@@ -110,7 +109,8 @@ impl ReplayBody {
         let state = self.0.borrow();
         // Over HTTP/2 the end may come apart from the last byte, and hyper reads no further than the length.
         let is_whole = state.progress == Progress::Ended || state.length == Some(state.read);
-        ask(state.buffer.as_ref().filter(|_| is_whole && state.overflow.is_none()).map(ReplayBuffer::bytes))
+        let buffer = state.buffer.as_ref().filter(|_| is_whole && state.overflow.is_none());
+        ask(buffer.map(|buffer| buffer.blocks().join(&[])).as_deref())
     }
 
     /// Whether some connection is still sending it.
@@ -205,9 +205,9 @@ impl Shared {
 
     /// The next piece of the buffer for a reader that has `sent` so many bytes, unless it has sent them all.
     fn replay(&mut self, sent: u64) -> Result<Option<Bytes>, ProxyError> {
-        let rest = &self.buffer.as_ref().ok_or_else(AttemptBody::broken)?.bytes()[sent as usize..];
-        let piece = Bytes::copy_from_slice(&rest[..rest.len().min(PIECE)]);
-        self.is_replaying = piece.len() < rest.len();
+        let blocks = self.buffer.as_ref().ok_or_else(AttemptBody::broken)?.blocks();
+        let piece = Bytes::copy_from_slice(blocks.piece_at(sent as usize));
+        self.is_replaying = sent as usize + piece.len() < blocks.len();
         if !self.is_replaying && !self.is_buffering {
             self.buffer = None;
         }

@@ -124,6 +124,14 @@ pub struct Alarm {
 }
 
 impl Alarm {
+    /// For a caller that knows that time cannot be up before `limit` has passed `since`. It saves reading the clock.
+    #[inline]
+    pub fn after(since: Instant, limit: Duration) -> Self {
+        let mut alarm = Self::default();
+        alarm.set(since + limit.min(LONGEST_SLEEP));
+        alarm
+    }
+
     /// Ready once `time_left` returns zero. It is called again only when the time that it last returned has passed, or
     /// if it returned `None`.
     #[inline]

@@ -19,6 +19,8 @@ use crate::service::{ListenerId, Service, Shared};
 
 /// How often idle connections are looked over. One timer for them all keeps timers off the path of a call.
 const SWEEP: Duration = Duration::from_secs(1);
+/// After how many tasks a busy worker asks the kernel for events. tokio's 61 is a system call for every 14 requests.
+const EVENT_INTERVAL: u32 = 255;
 
 pub enum Command {
     Accept(Listener, Dispatcher),
@@ -113,7 +115,11 @@ fn spawn(
 ) -> io::Result<JoinHandle<()>> {
     let (report, started) = std::sync::mpsc::channel();
     let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+        match Builder::new_current_thread()
+            .event_interval(EVENT_INTERVAL)
+            .enable_all()
+            .build_local(LocalOptions::default())
+        {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
                 runtime.block_on(run(make_server().into(), receiver));

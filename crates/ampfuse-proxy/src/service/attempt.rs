@@ -108,7 +108,8 @@ impl Attempt {
         settings: &CallSettings,
         mut work: Pin<&mut impl Future<Output = Result<T, ProxyError>>>,
     ) -> impl Future<Output = Result<T, ProxyError>> {
-        let mut alarm = Alarm::default();
+        let limit = self.timeout().filter(|_| self.upload.is_none());
+        let mut alarm = limit.map_or_else(Alarm::default, |limit| Alarm::after(self.started(), limit));
         poll_fn(move |cx| {
             if let Poll::Ready(result) = work.as_mut().poll(cx) {
                 return Poll::Ready(result);

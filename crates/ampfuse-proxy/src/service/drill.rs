@@ -2,12 +2,12 @@
 
 use std::pin::pin;
 
-use http::Method;
+use http::{Method, StatusCode};
 use tokio::time::sleep;
 
 use super::attempt::Attempt;
 use super::{CallResult, ResponseBody};
-use crate::cluster::{CallSettings, Drill, DrillFault};
+use crate::cluster::{Drill, DrillFault, Target};
 use crate::error::ErrorKind;
 use crate::http::{ProxyRequest, answer};
 
@@ -15,10 +15,10 @@ use crate::http::{ProxyRequest, answer};
 pub(super) async fn play(
     drill: &Drill,
     attempt: &mut Attempt,
-    settings: &CallSettings,
+    target: &Target<'_>,
     request: &mut ProxyRequest,
 ) -> Option<CallResult> {
-    let is_tunnel = request.method == Method::CONNECT;
+    let (settings, is_tunnel) = (target.settings, request.method == Method::CONNECT);
     let play = async {
         sleep(drill.delay).await;
         match drill.fault {
@@ -39,13 +39,17 @@ pub(super) async fn play(
         }
     });
     let result = attempt.limit(settings, play).await.transpose()?;
-    // The upstream would have had the request, and a rehearsal must retry no more than the real outage would.
-    request.was_sent = true;
+    // The upstream would have had a request, and a rehearsal must retry no more than the real outage would. A tunnel
+    // has sent nothing yet, and so moves on to another endpoint.
+    request.was_sent = !is_tunnel;
     Some(match result {
         Ok(status) => {
             let verdict = settings.rules.statuses.judge(status);
             let is_failure = verdict.outcome().is_failure();
             attempt.status = status.as_u16();
+            if status == StatusCode::TOO_MANY_REQUESTS {
+                target.rate_limited(&mut attempt.permits, request, None);
+            }
             attempt.record(verdict);
             let response = answer::plain(status, "This answer comes from a drill");
             CallResult::Answered { response: response.map(ResponseBody::Whole), is_failure }

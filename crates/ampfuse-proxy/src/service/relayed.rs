@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use ampfuse::Outcome;
-use ampfuse_http::internal::{BodyJudge, CallEnd, Judged, RequestKind, ResponseHead, stream_period};
+use ampfuse_http::internal::{Blocks, BodyJudge, CallEnd, Judged, RequestKind, ResponseHead, stream_period};
 use bytes::Bytes;
 use http::{Response, StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
@@ -16,7 +16,7 @@ use super::attempt::Attempt;
 use crate::client::UpstreamBody;
 use crate::cluster::CallSettings;
 use crate::error::{ErrorKind, ProxyError};
-use crate::http::{BUFFER_BUDGET, PIECE, ProxyRequest, ReplayBody, Reservation, answer};
+use crate::http::{BUFFER_BUDGET, ProxyRequest, ReplayBody, Reservation, answer};
 use crate::net::clock::{Alarm, Stopwatch};
 
 pub(super) type NextFrame = Option<Result<Frame<Bytes>, ProxyError>>;
@@ -45,14 +45,15 @@ pub(super) struct RelayedBody {
 }
 
 impl RelayedBody {
-    /// Gives the verdict on an answer's head, or leaves that to its body.
+    /// Gives the verdict on an answer's head, or leaves that to its body. It is boxed because it is large, and is
+    /// handed on several times in each call.
     #[inline]
     pub fn judge(
         response: Response<UpstreamBody>,
         mut attempt: Box<Attempt>,
         settings: &CallSettings,
         request: &ProxyRequest,
-    ) -> Response<Self> {
+    ) -> Response<Box<Self>> {
         let (status, headers, body) = (response.status(), response.headers(), response.body());
         attempt.status = status.as_u16();
         let kind = RequestKind::of(&request.headers);
@@ -74,7 +75,7 @@ impl RelayedBody {
         let period = stream_period(attempt.timeout().or(settings.policy.timeout().ceiling()), attempt.is_probe());
         let reads_trailers = kind.is_grpc() && status == StatusCode::OK && request.version == Version::HTTP_2;
         response.map(|body| {
-            let mut relayed = Self {
+            let mut relayed = Box::new(Self {
                 body,
                 attempt,
                 judge,
@@ -87,7 +88,7 @@ impl RelayedBody {
                 alarm: Alarm::default(),
                 is_grpc: reads_trailers,
                 is_cut: false,
-            };
+            });
             relayed.ask_judge(|_, _| None);
             relayed.report_success();
             relayed
@@ -123,12 +124,12 @@ impl RelayedBody {
 
     /// Reads ahead for as long as the body is being inspected, so what is held is within the limits of inspection.
     pub async fn read_until_judged(&mut self) -> Result<(), ProxyError> {
-        let mut data = Vec::new();
+        let mut data = Blocks::default();
         let last = poll_fn(|cx| {
-            while self.awaits_inspection() && self.reserve(data.len()) {
+            while self.awaits_inspection() && self.reserve(data.capacity()) {
                 match self.poll_upstream(cx) {
                     Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                        data.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                        data.push(frame.data_ref().map_or(&[], |data| data));
                     }
                     Poll::Ready(last) => return Poll::Ready(Some(last)),
                     Poll::Pending if self.awaits_inspection() => return Poll::Pending,
@@ -138,7 +139,7 @@ impl RelayedBody {
             Poll::Ready(None)
         });
         let last = last.await.map(Option::transpose).transpose()?;
-        self.read_ahead.extend(data.chunks(PIECE).map(|piece| Some(Ok(Frame::data(Bytes::copy_from_slice(piece))))));
+        self.read_ahead.extend(data.into_pieces().map(|piece| Some(Ok(Frame::data(piece.into())))));
         self.read_ahead.extend(last.map(Ok).map(Result::transpose));
         Ok(())
     }

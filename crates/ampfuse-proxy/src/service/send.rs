@@ -59,7 +59,7 @@ impl Sender for ClientSender<'_> {
         }
         let mut attempt = Attempt::new(self.service.worker, admission.permits, request, record);
         if let Some(drill) = drill
-            && let Some(result) = Box::pin(drill::play(&drill, &mut attempt, settings, request)).await
+            && let Some(result) = Box::pin(drill::play(&drill, &mut attempt, target, request)).await
         {
             return result;
         }
@@ -149,14 +149,14 @@ impl<'s> ClientSender<'s> {
     }
 
     /// Holds an answer back until its body has been judged, since a failure may yet be replaced.
-    async fn inspect_first(&self, mut response: Response<RelayedBody>) -> CallResult {
+    async fn inspect_first(&self, mut response: Response<Box<RelayedBody>>) -> CallResult {
         match response.body_mut().read_until_judged().await {
             Ok(()) => self.relay(response),
             Err(error) => CallResult::Error(error),
         }
     }
 
-    fn relay(&self, response: Response<RelayedBody>) -> CallResult {
+    fn relay(&self, response: Response<Box<RelayedBody>>) -> CallResult {
         // An answer that was only late, in observe mode, is still the one that the caller wants.
         let is_failure = response.body().outcome() == Some(Outcome::Failure);
         let response = response.map(|body| ResponseBody::Relayed(self.service.watchdog.watch(body)));
@@ -170,7 +170,7 @@ fn judge(
     mut attempt: Box<Attempt>,
     target: &Target<'_>,
     request: &ProxyRequest,
-) -> Response<RelayedBody> {
+) -> Response<Box<RelayedBody>> {
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         target.rate_limited(&mut attempt.permits, request, ampfuse_http::retry_after(response.headers()));
     }

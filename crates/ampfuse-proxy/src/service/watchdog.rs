@@ -19,14 +19,14 @@ pub(super) struct StallWatchdog(RefCell<Slab<Entry>>);
 
 struct Entry {
     /// `None` once the watchdog has cut it.
-    body: Option<RelayedBody>,
+    body: Option<Box<RelayedBody>>,
     /// For how long the caller has not asked for more.
     unread_for: Duration,
 }
 
 impl StallWatchdog {
     #[inline]
-    pub fn watch(self: &Rc<Self>, body: RelayedBody) -> WatchedBody {
+    pub fn watch(self: &Rc<Self>, body: Box<RelayedBody>) -> WatchedBody {
         let key = self.0.borrow_mut().insert(Entry { body: Some(body), unread_for: Duration::ZERO });
         WatchedBody { watchdog: self.clone(), key }
     }
@@ -82,7 +82,7 @@ impl WatchedBody {
 
     #[inline]
     fn with<T>(&self, act: impl FnOnce(&mut RelayedBody) -> T) -> Option<T> {
-        self.watchdog.0.borrow_mut()[self.key].body.as_mut().map(act)
+        self.watchdog.0.borrow_mut()[self.key].body.as_deref_mut().map(act)
     }
 }
 
