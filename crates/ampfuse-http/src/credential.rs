@@ -9,17 +9,20 @@ const SECRET_WORDS: &[&str] = &[
 ];
 
 /// These are so short that they count only as a whole word of a name.
-const SHORT_SECRET_WORDS: &[&str] = &["otp", "pat", "pin", "pw", "sid", "totp"];
+const SHORT_SECRET_WORDS: &[&str] = &["ak", "auth", "otp", "pat", "pin", "pw", "sid", "totp"];
 
 /// Ordinary words that happen to hold a secret word. Dropping such a parameter would change the answer.
 #[rustfmt::skip]
 const HARMLESS_WORDS: &[&str] = &[
-    "airportcode", "areacode", "assess", "assign", "author", "barcode", "codec", "compass", "countrycode", "credit",
-    "currencycode", "decode", "design", "encode", "errorcode", "geocode", "idempotencykey", "insight", "keyboard",
-    "keyword", "langcode", "languagecode", "maxtokens", "partitionkey", "passenger", "postalcode", "postcode",
-    "productcode", "regioncode", "signal", "sortkey", "statuscode", "unicode", "websocketkey", "zipcode",
+    "airportcode", "areacode", "assess", "assign", "author", "barcode", "bypasscache", "cachekey", "codec", "compass",
+    "countrycode", "credit", "currencycode", "decode", "design", "encode", "errorcode", "geocode", "idempotencykey",
+    "insight", "issuekey", "keyboard", "keyword", "kmskeyid", "langcode", "languagecode", "maxtokens", "objectkey",
+    "partitionkey", "passenger", "postalcode", "postcode", "productcode", "projectkey", "regioncode", "routingkey",
+    "signal", "signup", "sortkey", "statuscode", "unicode", "websocketkey", "zipcode",
+    // MCP forbids the use of its sessions for authentication, and cannot work without them.
+    "mcpsessionid",
     // Without its cursor, a call for the next page would get the first one again.
-    "continuationtoken", "exclusivestartkey", "nexttoken", "pagetoken", "paginationtoken", "skiptoken",
+    "continuationtoken", "exclusivestartkey", "nexttoken", "pagetoken", "paginationtoken", "skiptoken", "synctoken",
 ];
 
 /// Whether a header or query parameter of this name looks like a credential. In doubt, it does.
@@ -50,7 +53,7 @@ mod tests {
             PRIVATE-TOKEN X-Auth-Email X-Vault-Token DD-APPLICATION-KEY CF-Access-Client-Secret X-Honeycomb-Team \
             access_token client_assertion password passwd JSESSIONID PHPSESSID X-CSRFToken X-Amzn-Oidc-Data DPoP sid \
             X-GitHub-OTP X-Shopify-Hmac-Sha256 x-vercel-protection-bypass auth[user] author_token keyword-key \
-            X-License";
+            X-License X-Auth-Origin ak";
         assert_eq!(names.split(' ').filter(|name| !is_credential(name)).collect::<Vec<_>>(), [""; 0]);
     }
 
@@ -59,7 +62,8 @@ mod tests {
         let names = "Idempotency-Key X-Idempotency-Key idempotency_key Sec-WebSocket-Key Accept-Encoding Content-Type \
             User-Agent traceparent X-Request-Id anthropic-version grpc-timeout Keep-Alive page q path shipping author \
             keywords max_tokens country_code zipCode assignee design passengers inside größe \
-            pageToken next_page_token next_token continuation-token $skiptoken";
+            pageToken next_page_token next_token continuation-token $skiptoken syncToken projectKey bypass_cache \
+            signup_after Mcp-Session-Id X-Routing-Key x-amz-server-side-encryption-aws-kms-key-id";
         assert_eq!(names.split(' ').filter(|name| is_credential(name)).collect::<Vec<_>>(), [""; 0]);
     }
 }

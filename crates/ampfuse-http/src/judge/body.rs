@@ -116,10 +116,10 @@ impl BodyJudge {
         if self.has_answered() { self.by_status.into() } else { CallEnd::Cancelled }
     }
 
-    /// The caller left after waiting `silent_for` for more. If the body had no reason to pause, the call is ignored and
-    /// not a success.
+    /// The caller left after waiting `silent_for` for more. If the body had not begun, or had no reason to pause, the
+    /// call is ignored and not a success.
     pub fn on_caller_gave_up(&self, silent_for: Duration) -> CallEnd {
-        let has_stalled = self.has_answered() && !self.may_pause() && silent_for >= MIN_STALL;
+        let has_stalled = self.has_answered() && (self.received == 0 || !self.may_pause()) && silent_for >= MIN_STALL;
         if has_stalled { Outcome::Ignored.into() } else { self.on_caller_left() }
     }
 

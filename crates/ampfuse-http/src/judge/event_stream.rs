@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use memchr::memchr2;
 use memchr::memmem::Finder;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::MAX_INSPECTED;
 
@@ -14,7 +14,7 @@ const RETAINED_BYTES: usize = 1024;
 
 static ERROR_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(br#""error""#));
 
-/// An error is an event named `error`, or one whose data is a JSON object with a top-level `error` that is not null.
+/// An error is an event named `error` or `response.failed`, or one whose data is a JSON object with a top-level `error`.
 #[derive(Debug, Default)]
 pub(super) struct EventScanner {
     line: Vec<u8>,
@@ -60,7 +60,7 @@ impl EventScanner {
             append(&mut self.data, data);
             append(&mut self.data, b"\n");
         } else if let Some(name) = line.strip_prefix(b"event:") {
-            is_error = name.trim_ascii() == b"error";
+            is_error = matches!(name.trim_ascii(), b"error" | b"response.failed");
         }
         clear(&mut self.line);
         is_error
@@ -80,10 +80,17 @@ fn clear(buffer: &mut Vec<u8>) {
 fn has_error(data: &[u8]) -> bool {
     #[derive(Deserialize)]
     struct Object {
-        error: Option<IgnoredAny>,
+        #[serde(default)]
+        error: Value,
     }
     // Nearly every event fails the search, and is never parsed.
     data.trim_ascii_start().starts_with(b"{")
         && ERROR_KEY.find(data).is_some()
-        && serde_json::from_slice(data).is_ok_and(|object: Object| object.error.is_some())
+        && serde_json::from_slice(data).is_ok_and(|object: Object| blames_upstream(&object.error))
+}
+
+fn blames_upstream(error: &Value) -> bool {
+    // These are JSON-RPC's codes for a request that is not valid, as MCP servers send them.
+    let is_callers_mistake = matches!(error["code"].as_i64(), Some(-32_700 | -32_602..=-32_600));
+    !matches!(error, Value::Null | Value::Bool(false)) && !is_callers_mistake
 }

@@ -108,10 +108,12 @@ fn a_break_is_no_failure_if_the_reader_may_have_kept_the_upstream_waiting() {
 
 #[test]
 fn a_body_that_should_flow_and_does_not_is_never_a_success() {
-    let (sized, stream) = (body_judge(RequestKind::Http, &[], Some(9)), body_judge(RequestKind::Http, &[], None));
+    let [mut sized, mut stream, unbegun] =
+        [Some(9), None, None].map(|length| body_judge(RequestKind::Http, &[], length));
+    assert_eq!((sized.on_data(b"a"), stream.on_data(b"a")), (None, None));
     assert_eq!(
-        [&sized, &stream].map(|judge| outcome(judge.on_caller_gave_up(2 * SECOND))),
-        [Some(Ignored), Some(Success)]
+        [sized, stream, unbegun].map(|judge| outcome(judge.on_caller_gave_up(2 * SECOND))),
+        [Some(Ignored), Some(Success), Some(Ignored)]
     );
     let graphql = body_judge(RequestKind::Http, &[JSON], None);
     assert_eq!(outcome(graphql.on_period_end(5 * SECOND, 5 * SECOND)), Some(Timeout));
@@ -153,7 +155,10 @@ fn an_error_event_is_found_whatever_the_line_endings_and_pieces() {
         ("data: a\n\n: ping\n\ndata: {\"error\": {\"message\": \"no\"}}\n\ndata: [DONE]\n\n", true),
         ("id: 1\ndata: {\"a\": 1,\ndata:  \"error\": \"no\"}\n\n", true),
         ("data:{\"error\":0}", true),
-        ("data: {\"error\": null}\n\n", false),
+        ("event: response.failed\n\n", true),
+        ("data: {\"error\": {\"code\": -32603}}\n\n", true),
+        ("data: {\"error\": {\"code\": -32601}}\n\n", false),
+        ("data: {\"error\": null}\n\ndata: {\"error\": false}\n\n", false),
         ("data: {\"response\": {\"error\": 1}, \"text\": \"error\"}\n\n", false),
         ("data: [\"error\"]\n\ndata: \"error\"\n\ndata: {\"error\": \n\ndata: 1}\n\n", false),
         ("event: errors\ndata: event: error\n\n: event: error\n\n", false),
@@ -164,6 +169,14 @@ fn an_error_event_is_found_whatever_the_line_endings_and_pieces() {
         }
     }
     assert!(!fails(&[("content-type", "text/plain")], ERROR_EVENT, 999));
+}
+
+#[test]
+fn an_error_event_under_a_4xx_is_the_callers_own() {
+    let Judged::ByBody(mut judge) = rules().judge(RequestKind::Http, head(400, &fields(&[EVENTS]), None)) else {
+        panic!("its body may still break off");
+    };
+    assert_eq!((judge.on_data(ERROR_EVENT), outcome(judge.on_end(None, SECOND))), (None, Some(Success)));
 }
 
 #[test]
