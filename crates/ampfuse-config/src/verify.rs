@@ -87,6 +87,8 @@ fn targets(config: &Config, document: &Document<'_>) {
         Some(upstream) if upstream.has_url() => {}
         Some(_) => document.error(key, format_args!("{other:?} has no url to send requests to")),
         None if document.has_too_many_errors() => {}
+        // A URL is not repeated, since it may hold a password.
+        None if other.contains("://") => document.error(key, "must be the name of an upstream, and not a URL"),
         None => {
             let meant = closest(other, config.upstreams.keys().take(1000).map(String::as_str));
             let hint = meant.map(|meant| format!("; did you mean {meant:?}?")).unwrap_or_default();

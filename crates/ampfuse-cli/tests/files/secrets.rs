@@ -53,3 +53,9 @@ fn query_values_are_masked_by_the_list_of_credential_words() {
         "https://a.example/?X-Amz-Signature=***&api%5Fk%65y=***&author=c"
     );
 }
+
+#[test]
+fn a_url_in_place_of_a_fallbacks_name_is_not_printed() {
+    let launch = check(upstream("fallback: {upstream: '${URL}'}")).env("URL", "https://me:hunter2@b.example");
+    assert!(!launch.refuses(&["the name of an upstream"]).contains("hunter2"));
+}

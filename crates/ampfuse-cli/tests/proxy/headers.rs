@@ -132,3 +132,12 @@ fn a_head_with_many_fields_is_served_in_mid_connection_up_to_the_limit() {
     assert!(origin.requests().iter().all(|request| request.text() == "body"));
     assert!(assert_ours(&conn.call(&with(300)), 431, "http_request_error").contains("256 fields"));
 }
+
+#[test]
+fn an_answer_with_a_field_that_is_not_valid_is_passed_on_without_it() {
+    let answer = "HTTP/1.1 200 OK\r\nX(odd): 1\r\nX-Bell: \x07\r\nX-Good: 1\r\nContent-Length: 2\r\n\r\nok";
+    let (_origin, sidecar) = guarded(Reply::raw(answer), "");
+    let answer = sidecar.get("/api/");
+    assert_eq!((answer.text(), answer.header("x-good"), answer.header("x-bell")), ("ok".into(), Some("1"), None));
+    assert_calls(&sidecar, "1 success");
+}

@@ -374,3 +374,20 @@ fn an_unread_stream_of_tiny_frames_is_held_compactly_and_delivered_whole() {
     assert_eq!((&*sidecar.call(&Request::post("/api/", "other")).text(), server.connections()), ("other", 1));
     assert!(unread.into_iter().all(|answer| caller.finish(answer).unwrap().body == noise(LENGTH)));
 }
+
+#[test]
+fn a_large_head_does_not_share_a_connection_that_the_upstream_would_close_for_it() {
+    let pki = Pki::generate();
+    let config = preferring_http2(&pki);
+    let server = Server::start(move |conn| {
+        let mut conn = conn.tls_server(config.clone())?;
+        if conn.line()?.starts_with("PRI") {
+            return Peer::accept(conn)?.echo_all();
+        }
+        conn.until("\r\n\r\n")?;
+        conn.send("HTTP/1.1 414 URI Too Long\r\nContent-Length: 0\r\n\r\n")
+    });
+    let sidecar = gateway(&server.https_url(), &format!("{BRITTLE}, {}", trust(&pki)));
+    let status = |query: usize| sidecar.call(&Request::post(&format!("/api/?{}", "q".repeat(query)), "h2")).status;
+    assert_eq!(([10, 18_000, 10].map(status), server.connections()), ([200, 414, 200], 2));
+}

@@ -147,3 +147,15 @@ fn a_fallbacks_cookie_never_reaches_the_upstream_that_it_stood_in_for() {
     pair.browse("curl", &["/shop/in", "/shop/again"]);
     assert_eq!((pair.search.hits(), pair.shop.hits(), pair.shop.last().header("cookie")), (1, 2, None));
 }
+
+#[test]
+fn a_fallbacks_redirect_does_not_bring_it_the_callers_token() {
+    for (client, absolute) in [("curl", false), ("python3", false), ("python3", true)] {
+        let pair = pair("fallback: {upstream: search}");
+        pair.sidecar.force("shop", "open");
+        pair.search.queue([moved(&format!("{}/items/", if absolute { pair.search.url() } else { String::new() }))]);
+        pair.browse(client, &["/shop/items"]);
+        assert_eq!(targets(&pair.search), ["/items", "/items/"]);
+        assert_eq!(pair.search.last().header("authorization"), None, "{client}");
+    }
+}

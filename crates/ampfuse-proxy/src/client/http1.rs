@@ -66,6 +66,8 @@ pub fn handshake(stream: Stream, keeps_header_case: bool) -> (http1::SendRequest
     builder.max_header_size(MAX_HEAD).max_headers(MAX_FIELDS).max_buf_size(MAX_HEAD);
     // RFC 9112, 5.1 and 5.2: a proxy mends these in a response.
     builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
+    // Clients read past a field that is not valid, so the answer is passed on without it.
+    builder.ignore_invalid_headers_in_responses(true);
     let handshake =
         builder.preserve_header_case(keeps_header_case).handshake(TokioIo::new(UpstreamSocket::new(stream)));
     handshake.now_or_never().and_then(Result::ok).expect("HTTP/1 has no handshake that could wait or fail")

@@ -57,6 +57,12 @@ impl Origin {
         proxy.filter(|_| !self.is_direct).map(Egress::new)
     }
 
+    /// Whether TLS chooses between HTTP/1.1 and HTTP/2, with nothing said in the file.
+    #[inline]
+    pub(super) fn negotiates_protocol(&self) -> bool {
+        self.is_secure && !self.transport.settings.http2
+    }
+
     pub(super) fn is_cleartext_http2(&self, alpn: Alpn) -> bool {
         self.transport.settings.http2 && !self.is_secure && alpn == Alpn::Either
     }

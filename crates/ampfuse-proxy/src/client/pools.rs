@@ -19,6 +19,9 @@ use crate::net::Alpn;
 const CONNECTION_SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Kerberos", "Nego2"];
 /// How long after its last HTTP/1.1 connection we forget that an origin wants no HTTP/2.
 const REMEMBER_HTTP1_FOR: Duration = Duration::from_secs(60 * 60);
+/// Some servers, nginx among them, answer a larger head by closing the whole HTTP/2 connection, which would fail other
+/// callers' calls. Over HTTP/1.1 they answer only that request, with a status that blames no upstream.
+const MAX_MULTIPLEXED_HEAD: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Pools {
@@ -38,16 +41,19 @@ impl Pools {
     #[inline]
     pub fn choose(&self, origin: &Origin, request: &ProxyRequest) -> Rc<Pool> {
         let signs_in = signs_in(&request.headers);
+        let is_large = origin.negotiates_protocol() && request.head_size() > MAX_MULTIPLEXED_HEAD;
         match self.by_origin.borrow().get(origin) {
-            Some(OriginPools { common, others, http1_required_until: None }) if others.is_empty() && !signs_in => {
+            Some(OriginPools { common, others, http1_required_until: None })
+                if others.is_empty() && !signs_in && !is_large =>
+            {
                 return common.clone();
             }
             _ => {}
         }
         self.with(origin, |pools| {
             // An origin may want HTTP/1.1 for some paths only, and gRPC cannot do without HTTP/2.
-            let alpn =
-                if pools.http1_required_until.is_some() && !request.is_grpc() { Alpn::Http1 } else { Alpn::Either };
+            let wants_http1 = is_large || pools.http1_required_until.is_some();
+            let alpn = if wants_http1 && !request.is_grpc() { Alpn::Http1 } else { Alpn::Either };
             let caller = Some(request.caller.as_ptr().cast());
             let is_private =
                 signs_in || [Alpn::Either, Alpn::Http1].iter().any(|&it| pools.others.contains_key(&(caller, it)));
@@ -72,7 +78,7 @@ impl Pools {
         };
         self.by_origin.borrow_mut().retain(|_, OriginPools { common, others, http1_required_until }| {
             others.retain(|_, pool| is_kept(pool));
-            if others.contains_key(&(None, Alpn::Http1)) {
+            if http1_required_until.is_some() && others.contains_key(&(None, Alpn::Http1)) {
                 *http1_required_until = Some(now + REMEMBER_HTTP1_FOR);
             }
             http1_required_until.take_if(|until| now >= *until);

@@ -7,7 +7,7 @@ use ampfuse_config as config;
 use http::{HeaderMap, HeaderValue, Uri};
 
 use crate::client::{Destination, Transport};
-use crate::http::{ProxyRequest, is_secret_header};
+use crate::http::{ProxyRequest, is_secret_header, is_secret_value};
 
 #[derive(Clone, Debug)]
 pub struct Endpoint {
@@ -43,6 +43,16 @@ impl Endpoint {
 
     pub(super) fn of_host(destination: Destination, headers: Option<Arc<OwnHeaders>>) -> Self {
         Self { destination, headers, given_name: None, name: "".into(), priority: 0, each_address: false }
+    }
+
+    /// For one of `endpoints`, where a login or a key in the URL replaces the caller's credentials as one in `headers`
+    /// does. A plain `url` is the only place that they could have been meant for, and so gets them.
+    pub(super) fn replacing_credentials(mut self) -> Self {
+        if self.destination.url.as_ref().is_some_and(|url| is_secret_value(url.as_str())) {
+            let headers = self.headers.map(|own| own.headers.clone()).unwrap_or_default();
+            self.headers = Some(OwnHeaders { headers, has_credential: true }.into());
+        }
+        self
     }
 
     /// The endpoint for one of its host's addresses.

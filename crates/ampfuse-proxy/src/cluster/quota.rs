@@ -26,10 +26,7 @@ impl Hash for Credentials<'_> {
         let headers = headers.map(|(name, value)| (name.as_str().into(), String::from_utf8_lossy(value.as_bytes())));
         let mut found: Vec<(Cow<'_, str>, _)> =
             headers.chain(self.0.query_pairs().filter(|(name, _)| is_credential(name))).collect();
-        // Beside a key, whatever else looks secret may be a cookie or a page's token that differs from call to call.
-        let is_key = |name: &str| has_any(name, &["authorization", "key"]);
-        let has_key = found.iter().any(|(name, _)| is_key(name));
-        found.retain(|(name, _)| if has_key { is_key(name) } else { !has_any(name, PER_CALL) });
+        found.retain(|(name, _)| !has_any(name, PER_CALL));
         found.sort_unstable();
         for (_, value) in &found {
             // AWS and OAuth 1 list a signature among the parameters of `Authorization`.
@@ -70,5 +67,14 @@ mod tests {
         assert_eq!(quota("/?next_token=1", &ann, ""), quota("/?next_token=2", &again, ""));
         assert_ne!(quota("/", &ann, ""), quota("/", &bob, ""));
         assert_ne!(quota("/?key=ann", "", ""), quota("/?key=bob", "", ""));
+    }
+
+    #[test]
+    fn users_who_share_an_applications_key_have_a_quota_each() {
+        let state = RandomState::new();
+        for name in ["x-auth-token", "cookie"] {
+            let quota = |user| state.hash_one(Credentials(&request("/", &[("x-api-key", "app"), (name, user)])));
+            assert_ne!(quota("ann"), quota("bob"), "{name}");
+        }
     }
 }

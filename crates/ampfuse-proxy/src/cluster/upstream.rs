@@ -89,9 +89,13 @@ impl Upstream {
         let endpoint = |declared: config::Endpoint| {
             let settings = Settings { tls: declared.tls.clone().unwrap_or_default(), ..upstream.settings.clone() };
             let earlier = earlier.map_or(&[][..], |earlier| &earlier.endpoints);
-            let made =
-                context.transport(&settings).and_then(|via| Endpoint::new(&declared, &via, earlier).map(Arc::new));
-            if has_endpoints { made.with_context(|| format!("endpoint {:?}", declared.name())) } else { made }
+            let mut made = context.transport(&settings).and_then(|via| Endpoint::new(&declared, &via, earlier));
+            if has_endpoints {
+                made = made
+                    .map(Endpoint::replacing_credentials)
+                    .with_context(|| format!("endpoint {:?}", declared.name()));
+            }
+            made.map(Arc::new)
         };
         let route = |config::Route { pattern, settings }: &config::Route| {
             let earlier = earlier.and_then(|earlier| earlier.routes.iter().find(|route| route.pattern == *pattern));

@@ -5,11 +5,12 @@ use ampfuse_http::internal::is_credential;
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
+use tracing::debug;
 
 use super::headers::rewrite;
 
 /// Schemes of `Authorization`, which mark a credential under any name.
-const SCHEMES: [&str; 2] = ["bearer", "basic"];
+const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
 /// How a JWT starts, and the keys of some vendors.
 const TOKEN_PREFIXES: [&str; 9] =
     ["eyJ", "sk-", "sk_live_", "sk_test_", "ghp_", "github_pat_", "glpat-", "xoxb-", "AIza"];
@@ -20,6 +21,7 @@ const MIN_TOKEN_LENGTH: usize = 20;
 pub fn strip_credential_headers(headers: &mut HeaderMap) {
     let secret = headers.iter().filter(|(name, value)| is_secret_header(name, value));
     for name in secret.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        debug!("Removing the header {name}, which looks like a credential.");
         headers.remove(name);
     }
     // A browser cannot add headers to a WebSocket, so some APIs take their key as one of its subprotocols.
@@ -37,7 +39,10 @@ pub fn is_secret_header(name: &HeaderName, value: &HeaderValue) -> bool {
 
 /// The query without the parameters that look like credentials, or `None` if that leaves nothing.
 pub fn strip_credential_parameters(query: &str) -> Option<String> {
-    let kept: Vec<_> = query.split('&').filter(|pair| !has_secret_parameter(pair, is_secret_value)).collect();
+    let (secret, kept): (Vec<_>, Vec<_>) = query.split('&').partition(|it| has_secret_parameter(it, is_secret_value));
+    for (name, _) in secret.iter().filter_map(|pair| pair.split_once('=')) {
+        debug!("Removing the query parameter {name:?}, which looks like a credential.");
+    }
     (!kept.is_empty()).then(|| kept.join("&"))
 }
 
@@ -48,9 +53,12 @@ fn has_secret_parameter(query: &str, is_secret: fn(&str) -> bool) -> bool {
     parameters.any(|(name, value)| is_credential(&decode(name)) || is_secret(&decode(value)))
 }
 
-/// Whether a value is a credential, or a URL with one in its query.
+/// Whether a value is a credential, or a URL with a login or with a credential in its query.
 pub fn is_secret_value(value: &str) -> bool {
-    is_token(value) || value.split_once('?').is_some_and(|(_, query)| has_secret_parameter(query, is_token))
+    let authority = value.split_once("://").and_then(|(_, rest)| rest.split(['/', '?', '#', ' ']).next());
+    is_token(value)
+        || authority.is_some_and(|authority| authority.contains('@'))
+        || value.split_once('?').is_some_and(|(_, query)| has_secret_parameter(query, is_token))
 }
 
 fn is_token(value: &str) -> bool {
@@ -87,6 +95,8 @@ mod tests {
             ("x-identity", "eyJhbGciOiJIUzI1NiJ9.e30.hush"),
             ("x-user", "eyJ0eXAiOiJKV1QifQ.e30.hush"),
             ("x-as", "bearer hush-1"),
+            ("x-caller", "Token hush-1"),
+            ("uptrace-dsn", "https://hush@uptrace.example/1"),
             ("x-account", "sk-ant-0123456789abcdef"),
             ("x-original-url", "/x?api_key=hush"),
             ("referer", "http://shop.example/?page=2&token=hush"),

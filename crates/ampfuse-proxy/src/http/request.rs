@@ -149,16 +149,24 @@ impl ProxyRequest {
 
     /// How its caller reaches `url`, which is that of the upstream that has answered. `None` if it uses the real URLs.
     pub(super) fn mount<'a>(&'a self, url: &'a Url) -> Option<Mount<'a>> {
-        let prefix = match (self.addressing, self.fallback_prefix.as_deref()) {
+        let prefix = &self.uri.path()[..self.prefix];
+        let cookie_prefix = match (self.addressing, self.fallback_prefix.as_deref()) {
             (Addressing::Gateway, Some(prefix)) => Some(prefix),
-            (Addressing::Gateway, None) => Some(&self.uri.path()[..self.prefix]),
-            (Addressing::OwnPort, None) => Some(""),
+            (Addressing::Gateway | Addressing::OwnPort, None) => Some(prefix),
             (_, Some(_)) => None,
             (_, None) => return None,
         };
         let host = || self.headers.get(header::HOST)?.to_str().ok();
         let authority = self.uri.authority().map(|authority| authority.as_str()).or_else(host);
-        Some(Mount { url, prefix, authority, rest: self.upstream_path() })
+        // An absolute URL would be written with `http`, which an intercepted caller must not be sent to.
+        let authority = authority.filter(|_| self.addressing != Addressing::Intercepted);
+        Some(Mount { url, prefix, cookie_prefix, authority, rest: self.upstream_path() })
+    }
+
+    /// About what its head would take in HTTP/1.
+    pub fn head_size(&self) -> usize {
+        let fields = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+        fields.sum::<usize>() + self.uri.path_and_query().map_or(0, |target| target.as_str().len())
     }
 
     pub fn is_websocket(&self) -> bool {

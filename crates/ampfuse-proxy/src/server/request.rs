@@ -38,7 +38,7 @@ pub fn respond(
         let internal = if is_connect { server.service.internal_listener(listener, &request) } else { None };
         let mut response = if internal.is_some() {
             Response::new(ResponseBody::Whole(Bytes::new()))
-        } else if is_http2 && head_size(&request) > MAX_HEAD {
+        } else if is_http2 && request.head_size() > MAX_HEAD {
             let error = ErrorKind::HeadTooLarge.because(format_args!("A head may have at most {} KiB", MAX_HEAD >> 10));
             answer::error(&error, None, request.answer_format()).map(ResponseBody::Whole)
         } else {
@@ -68,12 +68,6 @@ pub fn respond(
         }
         Ok(response.map(|body| DownstreamBody::new(body, in_flight)))
     }
-}
-
-/// About what it would take in HTTP/1, so that one limit holds for both versions.
-fn head_size(request: &ProxyRequest) -> usize {
-    let fields = request.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
-    fields.sum::<usize>() + request.uri.path_and_query().map_or(0, |target| target.as_str().len())
 }
 
 /// Whether the rest of the request's body will be read, by the upstream or by us.

@@ -78,9 +78,9 @@ impl Settings {
         })
     }
 
-    /// The URL without what may be secret.
+    /// The URL's origin, since some collectors take their key in the path.
     pub fn shown_url(&self) -> String {
-        self.url.origin().ascii_serialization() + self.url.path()
+        self.url.origin().ascii_serialization()
     }
 }
 
@@ -210,13 +210,14 @@ mod tests {
     }
 
     fn url(endpoint: Option<&str>, variables: &[(&str, &str)]) -> Option<String> {
-        resolve(endpoint, variables).map(|settings| settings.shown_url())
+        resolve(endpoint, variables).map(|settings| settings.shown_url() + settings.url.path())
     }
 
     #[test]
     fn a_base_url_gets_the_metrics_path_once_and_shows_no_secret() {
         for base in ["http://c.test/otlp", "http://c.test/otlp/", "http://me:pw@c.test/otlp/v1/metrics?key=1"] {
             assert_eq!(url(Some(base), &[]).unwrap(), "http://c.test/otlp/v1/metrics");
+            assert_eq!(resolve(Some(base), &[]).unwrap().shown_url(), "http://c.test");
         }
     }
 

@@ -61,7 +61,7 @@ fn default_path(requested: &str) -> &str {
 }
 
 fn callers_path(mount: &Mount<'_>, path: &[u8]) -> Option<Vec<u8>> {
-    let prefix = mount.prefix?.as_bytes();
+    let prefix = mount.cookie_prefix?.as_bytes();
     if covers(path, mount.url.path().as_bytes()) {
         return Some(if prefix.is_empty() { b"/" } else { prefix }.to_vec());
     }

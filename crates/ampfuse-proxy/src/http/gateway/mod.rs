@@ -20,10 +20,15 @@ use super::headers::rewrite;
 pub struct Mount<'a> {
     /// The upstream's `url`.
     pub url: &'a Url,
-    /// The path at which the caller reaches `url`: `/NAME`, or nothing on an own port.
+    /// The path by which the caller reached `url`: `/NAME`, or nothing on an own port.
     ///
-    /// It is `None` if no path on this listener leads there, as when a fallback answers on another upstream's port.
-    pub prefix: Option<&'a str>,
+    /// For a fallback's answer it is still the first upstream's. A client sends its keys wherever a redirect leads, and
+    /// only on this way to the fallback are they removed.
+    pub prefix: &'a str,
+    /// The path that leads to `url` and to no other upstream, which is where its cookies belong.
+    ///
+    /// It is `None` if this listener has no such path, as when a fallback answers on another upstream's port.
+    pub cookie_prefix: Option<&'a str>,
     /// The sidecar's host and port, as the caller wrote them.
     pub authority: Option<&'a str>,
     /// The request's path after the prefix.
@@ -75,8 +80,8 @@ mod tests {
     pub fn mapped(url: &str, prefix: Option<&str>, rest: &str, name: HeaderName, value: &str) -> Option<String> {
         let mut headers = HeaderMap::from_iter([(name.clone(), HeaderValue::from_bytes(value.as_bytes()).unwrap())]);
         assert!(Mount::is_needed_for(&headers));
-        Mount { url: &url.parse().unwrap(), prefix, authority: Some("localhost:3129"), rest }
-            .map_response(&mut headers);
+        let (url, authority) = (&url.parse().unwrap(), Some("localhost:3129"));
+        Mount { url, prefix: prefix.unwrap_or(""), cookie_prefix: prefix, authority, rest }.map_response(&mut headers);
         headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into())
     }
 
@@ -98,7 +103,7 @@ mod tests {
             ("set-cookie", "a=2"),
             ("content-location", "http://h/a"),
         ]);
-        Mount { url: &"http://h".parse().unwrap(), prefix: Some("/u"), authority: None, rest: "" }
+        Mount { url: &"http://h".parse().unwrap(), prefix: "/u", cookie_prefix: Some("/u"), authority: None, rest: "" }
             .map_response(&mut headers);
         let (first, second) = (("set-cookie", "b=1; Path=/u"), ("set-cookie", "a=2; Path=/u"));
         assert_eq!(headers, fields([first, second, ("x-path", "/a"), ("content-location", "/u/a")]));

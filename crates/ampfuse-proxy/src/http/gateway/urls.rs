@@ -84,7 +84,7 @@ fn resolve(mount: &Mount<'_>, place: &str) -> Result<Url, url::ParseError> {
 /// The path at which the caller reaches `target` through the sidecar, if there is one.
 fn callers_path(mount: &Mount<'_>, target: &Url) -> Option<String> {
     let has_credentials = !target[Position::BeforeUsername..Position::BeforeHost].is_empty();
-    let prefix = mount.prefix.filter(|_| target.origin() == mount.url.origin() && !has_credentials)?;
+    let prefix = (target.origin() == mount.url.origin() && !has_credentials).then_some(mount.prefix)?;
     let is_url_itself = target.path() == mount.url.path();
     match (prefix, target.path().strip_prefix(mount.base_path())?) {
         // On an own port, `/` stands for `url` as it is written, with or without its final slash.
@@ -154,7 +154,6 @@ mod tests {
         ];
         assert_locations(SHOP, Some("/shop"), &cases);
         assert_locations("http://h/v1/", Some("/u"), &[("/v1", "http://h/v1"), ("/v1/", "/u/")]);
-        assert_locations(SHOP, None, &[("/v1/c", "https://shop.example/v1/c")]);
     }
 
     #[test]
