@@ -48,7 +48,7 @@ fn a_rust_program_and_a_sidecar_share_a_breaker() {
     assert_eq!((&view["opening"], &view["opened_by"]), (&json!("fleet"), &json!("checkout")));
     eventually("both are active", || sidecar.breaker("u")["fleet"]["active_nodes"] == 2);
 
-    sidecar.admin(Request::post("/api/breakers/u/reset", ""));
+    sidecar.reset("u");
     eventually("the reset reaches the program", || breaker.state() == State::Closed);
     assert_eq!(sidecar.get("/u").status, 500);
     eventually("the trip reaches the program", || breaker.state() == State::Open);
@@ -138,7 +138,7 @@ fn a_reload_that_changes_the_fleets_settings_keeps_the_node_in_step() {
     b.rewrite(&config.to_string());
     eventually("it has joined anew", || lines_with(&b, "Joined fleet") > before);
     assert_eq!(b.breaker("u")["fleet"]["opening"], "fleet");
-    a.admin(Request::post("/api/breakers/u/reset", ""));
+    a.reset("u");
     b.await_state("u", "closed");
 }
 
@@ -164,7 +164,7 @@ fn an_endpoint_and_a_part_open_on_every_node_and_leave_the_rest_alone() {
     east.queue([Reply::status(500)]);
     assert_eq!(a.get("/u/").status, 500);
     eventually("the endpoint's opening spreads", || served_by("small") == "west");
-    a.admin(Request::post("/api/breakers/u/reset", ""));
+    a.reset("u");
     eventually("the reset reaches both", || served_by("large") == "east");
 }
 

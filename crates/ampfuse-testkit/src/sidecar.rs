@@ -225,6 +225,24 @@ impl Sidecar {
         self.admin_ok(Request::new("PUT", &format!("{}/force", route(name))).json(&body));
     }
 
+    /// Ends a force.
+    #[track_caller]
+    pub fn release(&self, name: &str) {
+        self.admin_ok(Request::new("DELETE", &format!("{}/force", route(name))));
+    }
+
+    /// Closes the breaker and forgets what it has seen.
+    #[track_caller]
+    pub fn reset(&self, name: &str) {
+        self.admin_ok(Request::new("POST", &format!("{}/reset", route(name))));
+    }
+
+    /// Starts the drill that `body` describes.
+    #[track_caller]
+    pub fn drill(&self, name: &str, body: &Value) {
+        self.admin_ok(Request::new("PUT", &format!("{}/drill", route(name))).json(body));
+    }
+
     /// The Prometheus text.
     #[track_caller]
     pub fn metrics(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ampfuse_proxy::BreakerEntry;
+use ampfuse_proxy::{BreakerEntry, Breakers};
 use axum::Json;
 use axum::extract::{FromRequestParts, Path, State};
 use http::StatusCode;
@@ -102,8 +102,24 @@ impl FromRequestParts<Admin> for Target {
     async fn from_request_parts(parts: &mut Parts, admin: &Admin) -> Result<Self, ApiError> {
         let path = Path::<String>::from_request_parts(parts, admin).await;
         let Path(name) = path.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
-        let hint = "A part, or an unlisted host:port, has one only after its first call.";
-        let unknown = || ApiError::new(StatusCode::NOT_FOUND, format!("There is no breaker named {name:?}. {hint}"));
-        Ok(Self { entry: admin.sidecar.breakers.get(&name).ok_or_else(unknown)?, admin: admin.clone() })
+        let breakers = &admin.sidecar.breakers;
+        Ok(Self { entry: breakers.get(&name).ok_or_else(|| unknown(&name, breakers))?, admin: admin.clone() })
     }
+}
+
+/// A route has a breaker at each endpoint, and an `each_address` endpoint one at each address, so those are suggested.
+fn unknown(name: &str, breakers: &Breakers) -> ApiError {
+    const MAX_SUGGESTED: usize = 8;
+    let is_meant = |entry: &&Arc<BreakerEntry>| match (entry.endpoint(), entry.part()) {
+        (Some(_), Some(part)) => name == format!("{}[{part}]", entry.group()),
+        (Some(_), None) => entry.breaker.name().strip_prefix(name).is_some_and(|rest| rest.starts_with('/')),
+        (None, _) => false,
+    };
+    let all = breakers.all();
+    let meant: Vec<_> = all.iter().filter(is_meant).take(MAX_SUGGESTED).map(|entry| entry.breaker.name()).collect();
+    let hint = match &meant[..] {
+        [] => "A part, or an unlisted host:port, has one only after its first call.".into(),
+        names => format!("It has one at each endpoint or address, such as {}.", names.join(", ")),
+    };
+    ApiError::new(StatusCode::NOT_FOUND, format!("There is no breaker named {name:?}. {hint}"))
 }

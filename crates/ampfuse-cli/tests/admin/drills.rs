@@ -163,6 +163,23 @@ fn it_opens_no_other_node_of_a_fleet() {
 }
 
 #[test]
+fn a_force_that_is_ended_during_it_does_not_come_back_from_the_fleet() {
+    for command in ["release", "reset"] {
+        let (origin, redis) = (Origin::start(Reply::ok()), Redis::start());
+        let mut config = touchy(&origin);
+        config["fleet"] = json!({"name": "shop", "redis": redis.url()});
+        let [drilled, other] = [(); 2].map(|()| launch(&config).start());
+        other.force("u", "open");
+        drilled.await_state("u", "open");
+        drill(&drilled, "--delay 1ms --for 1h");
+        succeeds(against(&drilled, &[command, "u"]));
+        drill(&drilled, "--stop");
+        other.await_state("u", "closed");
+        assert_eq!(drilled.get("/u").status, 200, "{command}");
+    }
+}
+
+#[test]
 fn the_dashboard_starts_shows_and_stops_one() {
     let (_origin, sidecar) = healthy(json!({}));
     let page = Browser::open(sidecar.admin_port);

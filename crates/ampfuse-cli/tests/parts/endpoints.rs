@@ -101,7 +101,7 @@ fn the_upstreams_name_forces_and_resets_them_all() {
     assert_eq!(sidecar.state("u"), "open");
     sidecar.force("u", "closed");
     assert_eq!(sidecar.get("/u").status, 500);
-    sidecar.admin(Request::post("/api/breakers/u/reset", ""));
+    sidecar.reset("u");
     assert_eq!([sidecar.state("u@east"), sidecar.state("u@west")], ["closed"; 2]);
     sidecar.force("u", "open");
     assert_eq!((sidecar.get("/u").status, &*sidecar.state("u@west")), (503, "open"));
@@ -150,4 +150,25 @@ fn the_access_log_names_the_endpoint_and_the_part() {
     eventually("both attempts are logged", || lines().matches('\n').count() == 2);
     let place = |line| serde_json::from_str::<Value>(line).map(|it| json!([it["endpoint"], it["part"]])).unwrap();
     assert_eq!(lines().lines().map(place).collect::<Value>(), json!([["east", "/orders/*"], ["west", "/orders/*"]]));
+}
+
+#[test]
+fn a_key_or_a_login_in_an_endpoints_url_replaces_the_callers() {
+    let origin = Origin::start(Reply::ok());
+    for (url, target, login) in [
+        (origin.url() + "/?key=own", "/a?key=own&n=1", None),
+        (format!("http://me:own@{}", origin.authority()), "/a?n=1", Some("Basic bWU6b3du")),
+    ] {
+        start(json!({"endpoints": [url]})).call(&Request::get("/u/a?key=mine&n=1").header("Authorization", "mine"));
+        let seen = origin.last();
+        assert_eq!((&*seen.target, seen.header("authorization")), (target, login));
+    }
+}
+
+#[test]
+fn a_route_that_is_named_without_its_endpoint_gets_the_names_that_exist() {
+    let origin = Origin::start(Reply::ok());
+    let sidecar = start(json!({"endpoints": failover(&origin, &origin), "routes": {"/r": {}}}));
+    let output = Launch::new(env!("CARGO_BIN_EXE_ampfuse")).args(&["reset", "u[/r]"]).against(&sidecar).finish().stderr;
+    assert!(output.contains("u@east[/r], u@west[/r]"), "{output}");
 }

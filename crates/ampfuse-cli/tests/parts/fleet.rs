@@ -32,3 +32,23 @@ fn a_part_that_is_named_by_a_credential_is_the_same_on_both_and_has_no_plain_key
     assert_eq!(second.call(&with_key("GET", "other")).status, 200);
     assert!(!redis.cli(&["KEYS", "*"]).lines().any(|key| key.contains("hush") || key.starts_with("u[")));
 }
+
+#[test]
+fn a_reset_reaches_the_keys_that_only_the_other_node_has() {
+    let (redis, origin) = (Redis::start(), failing(|request| request.method == "POST"));
+    let [first, second] = two_nodes(&redis, json!({"url": origin.url(), "split": ["header:Tenant"]}));
+    // The force shows that both nodes have joined, so that the reset is news to the first.
+    second.force("u", "closed");
+    eventually("the force arrives", || !first.breaker("u")["forced"].is_null());
+    second.release("u");
+    eventually("the release arrives", || first.breaker("u")["forced"].is_null());
+
+    let tenant = |method, name| Request::new(method, "/u").header("Tenant", name);
+    statuses(&first, 3, &tenant("POST", "x"));
+    first.call(&tenant("GET", "y"));
+    first.force("u[y]", "open");
+    let both = || ["x", "y"].map(|name| first.call(&tenant("GET", name)).status);
+    assert_eq!(both(), [503; 2]);
+    second.reset("u");
+    eventually("both are reset", || both() == [200; 2]);
+}

@@ -1,6 +1,6 @@
 //! Holding back a caller that the upstream keeps answering with 429.
 
-use ampfuse_testkit::{Origin, Reply, Request, eventually};
+use ampfuse_testkit::{Origin, Reply, Request, eventually, free_port};
 use serde_json::json;
 
 use crate::{config, failover, start, statuses};
@@ -65,4 +65,22 @@ fn with_the_cooldown_off_every_call_is_passed_on() {
     let origin = limiting("60");
     statuses(&start(json!({"url": origin.url(), "trip": {"auto": {"cooldown": "off"}}})), 20, &with_key("spent"));
     assert_eq!(origin.hits(), 20);
+}
+
+#[test]
+fn a_standby_that_is_down_does_not_hide_a_spent_quota() {
+    let east = limiting("60");
+    let endpoints = json!([east.url(), {"url": format!("http://127.0.0.1:{}", free_port()), "priority": 1}]);
+    let retry = json!({"intervals": ["1ms"], "statuses": [429]});
+    let sidecar = start(json!({"endpoints": endpoints, "trip": "auto", "retry": retry}));
+    assert_eq!((statuses(&sidecar, 30, &with_key("spent")), east.hits()), (vec![429; 30], 10));
+}
+
+#[test]
+fn a_drill_of_429s_starts_a_cooldown() {
+    let (east, west) = (Origin::start(Reply::ok()), Origin::start(Reply::status(201)));
+    let sidecar = start(json!({"endpoints": failover(&east, &west), "trip": "auto"}));
+    sidecar.drill("u@east", &json!({"status": 429, "for": "1h"}));
+    assert_eq!(sidecar.get("/u").status, 429);
+    eventually("the standby takes over", || sidecar.get("/u").status == 201);
 }

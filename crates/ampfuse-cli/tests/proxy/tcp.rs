@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ampfuse_testkit::{Conn, Process, Redis, Server, Sidecar, Signal, clean_command, eventually, free_port};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -156,4 +157,15 @@ fn psql_survives_an_outage() {
     // Killed, it would leave its shared memory behind.
     postgres.signal(Signal::QUIT);
     postgres.wait();
+}
+
+#[test]
+fn a_drill_on_one_endpoint_moves_connections_to_another_as_an_outage_would() {
+    let server = Server::start(echo);
+    let url = format!("tcp://{}", server.authority());
+    let endpoints = format!("endpoints: [{{name: a, url: '{url}'}}, {{name: b, url: '{url}', priority: 1}}]");
+    let (sidecar, port) = guard_with("", &endpoints);
+    sidecar.drill("api@a", &json!({"reset": true, "for": "1h"}));
+    assert_echoes(&mut Conn::open(port), "ping");
+    assert_calls_of(&sidecar, "api@a", "1 failure");
 }

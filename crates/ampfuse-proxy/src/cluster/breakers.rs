@@ -103,9 +103,7 @@ impl Breakers {
             let is_listed = self.configured.load().contains_key(entry.group());
             for rejoining in self.all().iter().filter(|it| entry.covers(it) && !self.factory.drills.cover(it)) {
                 // What the drill left in the breaker must not reach the fleet.
-                if rejoining.breaker.snapshot().forced.is_none() {
-                    rejoining.breaker.reset();
-                }
+                rejoining.breaker.reset_beneath_force();
                 self.factory.share(rejoining, is_listed);
             }
         }

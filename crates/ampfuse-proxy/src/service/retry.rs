@@ -14,6 +14,8 @@ use crate::cluster::{Admission, RetrySettings, Target};
 use crate::http::ProxyRequest;
 
 /// The result of the last attempt that was made, or the refusal of the first.
+///
+/// One endpoint's answer is not given up for another's failure to connect, which says less.
 pub(super) async fn send(sender: &impl Sender, target: &mut Target<'_>, request: &mut ProxyRequest) -> CallResult {
     if let Err(error) = target.find_part(request).await {
         return CallResult::Error(error);
@@ -27,6 +29,7 @@ pub(super) async fn send(sender: &impl Sender, target: &mut Target<'_>, request:
         }
     };
     let mut retries = target.settings.retry.as_deref().map(|settings| (settings, settings.retrier.begin()));
+    let mut earlier_answer: Option<Box<CallResult>> = None;
     loop {
         let was_sent_before = mem::take(&mut request.was_sent);
         let original_head = admission.endpoint.headers.as_ref().map(|headers| headers.set_on(request));
@@ -40,6 +43,9 @@ pub(super) async fn send(sender: &impl Sender, target: &mut Target<'_>, request:
         if is_unsent && let Some(elsewhere) = fail_over(&result, target, &mut call, request) {
             admission = elsewhere;
             continue;
+        }
+        if let Some(answer) = earlier_answer.take().filter(|_| is_unsent) {
+            result = *answer;
         }
         let Some((settings, retries)) = &mut retries else { return result };
         let Some(requested_wait) = calls_for_retry(&result, settings) else { return result };
@@ -58,6 +64,9 @@ pub(super) async fn send(sender: &impl Sender, target: &mut Target<'_>, request:
         };
         if let Some(metrics) = target.metrics() {
             metrics.count_retry();
+        }
+        if target.has_endpoints() && matches!(result, CallResult::Answered { .. }) {
+            earlier_answer = Some(Box::new(result));
         }
     }
 }

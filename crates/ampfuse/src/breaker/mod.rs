@@ -180,6 +180,12 @@ impl Breaker {
         self.with_machine(Machine::reset);
     }
 
+    /// Like [`reset`](Self::reset), but it neither ends a force nor counts as a release.
+    #[doc(hidden)]
+    pub fn reset_beneath_force(&self) {
+        self.with_machine(Machine::reset_beneath_force);
+    }
+
     pub(crate) fn downgrade(&self) -> WeakBreaker {
         WeakBreaker(Arc::downgrade(&self.0))
     }

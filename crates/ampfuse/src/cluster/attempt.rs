@@ -42,8 +42,8 @@ impl<T, B: AsRef<Breaker>> Attempt<T, B> {
         Ok(attempt)
     }
 
-    pub(super) fn chosen(mut self, turn: u64, root: Permit<'static>) -> Self {
-        self.member.state.health.enter(turn);
+    pub(super) fn chosen(mut self, turn: u64, latest_round: u64, root: Permit<'static>) -> Self {
+        self.member.state.health.enter(turn, latest_round);
         self.root = Some(Box::new(root));
         self
     }

@@ -22,8 +22,9 @@ const FAILURE_MARGIN: f32 = 0.2;
 const SLOW_FACTOR: f32 = 4.0;
 /// Added to every latency, so that 0.1 ms against 1 ms is not slow.
 const LATENCY_FLOOR: Duration = Duration::from_millis(5);
-/// An avoided endpoint gets one call in this many, or one in 16 of its fair share if that is fewer.
-const TRIAL_INTERVAL: u64 = 50;
+/// An avoided endpoint gets one call in this many, or one in 16 of its fair share if that is fewer. The number is odd,
+/// so that its trials do not all meet the same one of a caller's two alternating calls.
+const TRIAL_INTERVAL: u64 = 51;
 /// An endpoint is passed over while it has this many more calls in flight than twice those of its least busy peer.
 /// That limits the calls that a hung endpoint can take before the first of them times out.
 const IN_FLIGHT_MARGIN: u32 = 4;
@@ -63,6 +64,8 @@ pub(super) struct Health {
     latency_samples: AtomicU32,
     in_flight: AtomicU32,
     last_turn: AtomicU64,
+    /// The latest round in which it had a call.
+    round: AtomicU64,
     avoided: AtomicU8,
     #[cfg(feature = "tracing")]
     next_warning: AtomicU64,
@@ -73,9 +76,15 @@ impl Health {
         [Avoided::Failing, Avoided::Slow].into_iter().find(|&why| why as u8 == self.avoided.load(Relaxed))
     }
 
-    pub fn enter(&self, turn: u64) {
+    /// One that has missed rounds joins the latest, and does not make them up.
+    pub fn enter(&self, turn: u64, latest_round: u64) {
         self.last_turn.store(turn, Relaxed);
+        self.round.store(latest_round.max(self.round() + 1), Relaxed);
         self.in_flight.fetch_add(1, Relaxed);
+    }
+
+    pub fn round(&self) -> u64 {
+        self.round.load(Relaxed)
     }
 
     pub fn leave(&self) {
@@ -189,8 +198,8 @@ fn ranked(buffer: &mut Vec<f32>, values: impl Iterator<Item = f32>, dropped: usi
 
 /// The index of the best endpoint for `call` among those that are left.
 ///
-/// Of equals it is the one that has gone longest without a call. An endpoint that refuses keeps that place, so its
-/// breaker is asked by every call, and sees the true demand.
+/// Equals get a call each in every round. An endpoint that refuses stays first in line, so its breaker is asked by
+/// every call, and sees the true demand.
 pub(super) fn choose<T, B>(
     members: &[Arc<Member<T, B>>],
     call: &Call<'_>,
@@ -205,12 +214,28 @@ pub(super) fn choose<T, B>(
     let healthy = peers().filter(|(_, health)| health.avoided().is_none());
     let least_busy = healthy.map(|(_, health)| health.in_flight.load(Relaxed)).min().unwrap_or(u32::MAX);
     let too_busy = least_busy.saturating_mul(2).saturating_add(IN_FLIGHT_MARGIN);
-    let trial_interval = TRIAL_INTERVAL.max(16 * members.len() as u64);
-    let rank = |health: &Health| {
-        let last_turn = health.last_turn.load(Relaxed);
+    let trial_interval = TRIAL_INTERVAL.max(16 * members.len() as u64 + 1);
+    let count = peers().count() as u64;
+    let rank = |place: usize, health: &Health| {
         // A call that has already failed once is not risked on a trial.
-        let is_due = turn.saturating_sub(last_turn) >= trial_interval && !call.is_repeat();
-        (health.avoided().is_some() && !is_due, health.in_flight.load(Relaxed) > too_busy, last_turn)
+        let is_due = turn.saturating_sub(health.last_turn.load(Relaxed)) >= trial_interval && !call.is_repeat();
+        let place_in_line = (health.round(), (place as u64 + rotation(health.round(), count)) % count);
+        (health.avoided().is_some() && !is_due, health.in_flight.load(Relaxed) > too_busy, place_in_line)
     };
-    peers().min_by_key(|(_, health)| rank(health)).map(|(index, _)| index)
+    peers().enumerate().min_by_key(|&(place, (_, health))| rank(place, health)).map(|(_, (index, _))| index)
+}
+
+/// The latest round among the endpoint at `index` and its peers.
+pub(super) fn latest_round<T, B>(members: &[Arc<Member<T, B>>], index: usize) -> u64 {
+    let peers = members.iter().filter(|member| member.endpoint.priority == members[index].endpoint.priority);
+    peers.map(|member| member.state.health.round()).max().unwrap_or_default()
+}
+
+/// By how many places the order of `count` endpoints is turned in this round.
+///
+/// In a fixed order, a caller that alternates slow and quick calls would give one endpoint all the slow ones. Multiples
+/// of the golden ratio spread evenly, and follow no cycle.
+fn rotation(round: u64, count: u64) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+    ((u128::from(round.wrapping_mul(GOLDEN_RATIO)) * u128::from(count)) >> u64::BITS) as u64
 }

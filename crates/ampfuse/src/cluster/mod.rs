@@ -48,7 +48,7 @@ use crate::error::Denial;
 use crate::retry::{ends_retries, pause_until};
 use crate::timer::within;
 use crate::waiters::Waiter;
-use crate::{Breaker, Error, Outcome, Refusal, Snapshot, State};
+use crate::{Breaker, Error, Outcome, Reason, Refusal, Snapshot, State};
 
 /// An upstream's endpoints, each with a `T` such as its address or client, and all their breakers.
 ///
@@ -76,7 +76,7 @@ impl<T, B: AsRef<Breaker>> Cluster<T, B> {
     ///
     /// # Errors
     ///
-    /// No endpoint admits it. The refusal is the one that ends soonest.
+    /// No endpoint admits it. The refusal is a cooldown of the first priority, or else the one that ends soonest.
     pub fn acquire(&self, call: &Call<'_>) -> Result<Attempt<T, B>, Refusal> {
         let root = self.breaker().as_ref();
         self.admit(call, |member| call.allows(member.endpoint.name())).map_err(|refusal| match refusal {
@@ -207,9 +207,20 @@ impl<T, B: AsRef<Breaker>> Cluster<T, B> {
     /// [Resets](Breaker::reset) the breaker of this name and all those under it, and forgets the health and the
     /// quotas of their endpoints.
     pub fn reset(&self, name: &str) {
+        self.reset_where(name, |_| true);
+    }
+
+    /// Completes a reset that came from a fleet. The node that made it has reset only the keys that it knew.
+    #[doc(hidden)]
+    pub fn follow_reset(&self, name: &str) {
+        let is_at_rest = |breaker: &Breaker| breaker.state() == State::Closed && breaker.forced().is_none();
+        self.reset_where(name, |node| node.place.is_key && !is_at_rest(node.breaker()));
+    }
+
+    fn reset_where(&self, name: &str, applies: impl Fn(&Node<B>) -> bool) {
         let Some(top) = self.node(name) else { return };
         let is_covered = |node: &Arc<Node<B>>| Arc::ptr_eq(node, &top) || top.contains(node);
-        self.nodes().filter(is_covered).for_each(|node| node.reset());
+        self.nodes().filter(|node| is_covered(node) && applies(node)).for_each(|node| node.reset());
         for member in self.members.iter().filter(|it| is_covered(&it.state.node) || it.state.node.contains(&top)) {
             member.state.health.forget();
             member.state.quotas.clear();
@@ -241,13 +252,18 @@ impl<T, B: AsRef<Breaker>> Cluster<T, B> {
                 |index: usize| refused.iter().all(|(other, _)| *other != index) && is_eligible(&self.members[index]);
             let Some(index) = balance::choose(&self.members, call, turn, is_left) else { break };
             match Attempt::begin(&self.members[index], call, is_forced) {
-                Ok(attempt) => return Ok(attempt.chosen(turn, permit)),
+                Ok(attempt) => return Ok(attempt.chosen(turn, balance::latest_round(&self.members, index), permit)),
                 Err(refusal) => refused.push((index, refusal)),
             }
         }
         permit.withdraw();
-        let refusals = refused.into_iter().map(|(_, refusal)| refusal);
-        Err(refusals.min_by_key(|refusal| (refusal.retry_after().is_none(), refusal.retry_after())))
+        // A standby that is down must not hide from callers that their quota is spent.
+        let is_first = |index: usize| self.members[index].endpoint.priority == self.members[0].endpoint.priority;
+        let best = refused.into_iter().min_by_key(|(index, refusal)| {
+            let is_spent_quota = is_first(*index) && refusal.reason() == Reason::Cooldown;
+            (!is_spent_quota, refusal.retry_after().is_none(), refusal.retry_after())
+        });
+        Err(best.map(|(_, refusal)| refusal))
     }
 
     fn has_named_endpoints(&self) -> bool {

@@ -18,10 +18,16 @@ impl Machine {
     }
 
     pub fn reset(&mut self) {
-        self.forget_former_fleet();
+        self.reset_beneath_force();
+        // A breaker outside its fleet must not later lift a force that it has never seen.
+        if self.force.is_some() || self.membership().is_some() {
+            self.release();
+        }
+    }
+
+    pub fn reset_beneath_force(&mut self) {
         self.start_afresh(Cause::Reset);
         self.notify_fleet(Change::Reset);
-        self.release();
     }
 
     pub(super) fn impose_force(&mut self, state: State, reason: Arc<str>, lasting: Option<Span>) {

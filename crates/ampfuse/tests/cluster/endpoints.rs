@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use ampfuse::cluster::{Avoided, Call, Cluster, Endpoint};
-use ampfuse::{Error, Outcome, Policy, State, Trip};
+use ampfuse::{Error, Outcome, Policy, State, Trip, Verdict};
 use futures_util::FutureExt;
 
 use crate::{WAIT, cluster, count, endpoint, send, send_many, state, three};
@@ -170,4 +170,16 @@ fn endpoints_that_cannot_work_are_an_error() {
 fn a_cluster_may_have_an_empty_name() {
     let cluster = Cluster::builder("").build([Endpoint::unnamed("only")]).unwrap();
     assert_eq!(send(&cluster, &Call::new(), &[]), "only");
+}
+
+#[test]
+fn a_caller_with_a_cycle_of_slow_and_quick_calls_makes_no_endpoint_look_slow() {
+    for names in [&["a", "b"][..], &["a", "b", "c"], &["a", "b", "c", "d"]] {
+        let (cluster, _) = cluster(never_opens(), names.iter().copied().map(endpoint));
+        for call in 0..2_000 {
+            let latency = Duration::from_millis(if call % names.len() == 0 { 100 } else { 1 });
+            cluster.acquire(&Call::new()).unwrap().record(Verdict::from(Outcome::Success).after(latency));
+            assert!(names.iter().all(|name| cluster.avoided(name).is_none()), "{names:?} at {call}");
+        }
+    }
 }

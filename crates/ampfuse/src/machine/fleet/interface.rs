@@ -32,13 +32,9 @@ impl Machine {
             Change::Reopened => fleet.note_reopening(),
             Change::Closed => fleet.note_closing(),
             Change::Ordered => fleet.note_order(self.now),
+            Change::Reset if fleet.membership.is_none() => fleet.forget_all_but_order(),
             Change::Reset => fleet.note_reset(self.now),
         }
-    }
-
-    /// Drops what it knows of a fleet that it has left, so that a reset is not sent to the fleet that it joins later.
-    pub(in crate::machine) fn forget_former_fleet(&mut self) {
-        self.fleet.take_if(|fleet| fleet.membership.is_none());
     }
 
     /// An opening of the fleet follows the policy of the node that caused it.

@@ -112,6 +112,13 @@ impl FleetState {
         *self.announce() = Pending { reset_at: Some(now), is_unreported: true, ..Pending::default() };
     }
 
+    /// A reset outside a fleet is not sent to the fleet that it joins later. An operator's force or release is.
+    fn forget_all_but_order(&mut self) {
+        let Self { order, pending: Pending { has_order, .. }, .. } = std::mem::take(self);
+        let pending = Pending { has_order, is_unreported: has_order, ..Pending::default() };
+        *self = Self { order, pending, is_alone: true, ..Self::default() };
+    }
+
     fn forget_opening(&mut self) {
         (self.opening, self.lease, self.is_isolated) = (None, None, false);
         self.wake();
