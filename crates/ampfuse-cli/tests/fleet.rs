@@ -4,7 +4,7 @@
 
 use ampfuse::{Breaker, Policy, State, Trip};
 use ampfuse_redis::{Decide, Fleet};
-use ampfuse_testkit::{Launch, Origin, Pki, Redis, Reply, Request, Sidecar, eventually, free_port};
+use ampfuse_testkit::{Launch, Origin, Pki, Redis, Reply, Sidecar, eventually, free_port};
 use serde_json::{Value, json};
 
 fn config(url: &str, origin: &Origin) -> Value {

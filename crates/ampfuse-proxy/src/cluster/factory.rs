@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use ampfuse::cluster::Labels;
-use ampfuse::{Breaker, BreakerBuilder, Cause, Event, EventKind};
+use ampfuse::{Breaker, BreakerBuilder, Event};
 use ampfuse_redis::Fleet;
 
 use super::drill::Drills;
@@ -28,16 +28,15 @@ impl EntryFactory {
     /// An upstream's own breaker is not shared here, since of two that are made in a race only one is kept.
     pub fn make(self: &Arc<Self>, group: &Weak<Group>, labels: Labels<'_>, builder: BreakerBuilder) -> SharedEntry {
         let (openings, for_events, for_deadlines) = (Arc::<Openings>::default(), self.clone(), self.clone());
-        let (signal, parent_of_keys) = (openings.clone(), labels.part.is_none().then(|| group.clone()));
+        let (signal, for_resets) = (openings.clone(), group.clone());
         let builder = builder.stall_meter(Arc::new(clock::total_stalls));
         let builder = builder.on_deadline(move |breaker| (for_deadlines.on_deadline)(breaker));
         let builder = builder.on_event(move |breaker, event| {
             signal.note(event);
             (for_events.on_event)(breaker, event);
-            if matches!(event.kind, EventKind::Transition { cause: Cause::Reset, .. })
-                && breaker.snapshot().fleet.is_some()
-                && let Some(group) = parent_of_keys.as_ref().and_then(Weak::upgrade)
-            {
+        });
+        let builder = builder.on_fleet_reset(move |breaker| {
+            if let Some(group) = for_resets.upgrade() {
                 group.cluster().follow_reset(breaker.name());
             }
         });

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Breaker, Core, DeadlineListener, Listener, Locked, Shared};
+use super::{Breaker, Callback, Core, Listener, Locked, Shared};
 use crate::clock::{Clock, Tick};
 use crate::fast::{Published, Stripes};
 use crate::machine::{Machine, StallMeter};
@@ -20,7 +20,8 @@ pub struct BreakerBuilder {
     clock: Option<ManualClock>,
     seed: Option<u64>,
     listeners: Vec<Listener>,
-    on_deadline: Option<DeadlineListener>,
+    on_deadline: Option<Callback>,
+    on_fleet_reset: Option<Callback>,
     stalls: StallMeter,
 }
 
@@ -33,6 +34,7 @@ impl BreakerBuilder {
             seed: None,
             listeners: Vec::new(),
             on_deadline: None,
+            on_fleet_reset: None,
             stalls: StallMeter::default(),
         }
     }
@@ -78,6 +80,12 @@ impl BreakerBuilder {
         Self { on_deadline: Some(Box::new(listener)), ..self }
     }
 
+    /// Sets what is called when another node has reset the breaker. If it was closed, no event says so.
+    #[doc(hidden)]
+    pub fn on_fleet_reset(self, listener: impl Fn(&Breaker) + Send + Sync + 'static) -> Self {
+        Self { on_fleet_reset: Some(Box::new(listener)), ..self }
+    }
+
     /// Keeps stalls of this process, such as a paused VM, from counting towards a probe's deadline.
     ///
     /// `total` says how long the process has been stalled in all. It runs under the breaker's lock.
@@ -88,7 +96,7 @@ impl BreakerBuilder {
 
     /// Makes the breaker, closed.
     pub fn build(self) -> Breaker {
-        let Self { name, policy, clock, seed, listeners, on_deadline, stalls } = self;
+        let Self { name, policy, clock, seed, listeners, on_deadline, on_fleet_reset, stalls } = self;
         let seed = seed.unwrap_or_else(|| if clock.is_some() { 0 } else { fastrand::u64(..) });
         let clock = Clock::start(clock);
         let machine = Machine::new(name.clone(), policy, clock.clone(), seed, stalls);
@@ -102,6 +110,7 @@ impl BreakerBuilder {
             name,
             listeners,
             on_deadline,
+            on_fleet_reset,
             waiters: Waiters::default(),
             locked,
         }))

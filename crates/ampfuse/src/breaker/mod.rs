@@ -18,7 +18,7 @@ use crate::waiters::Waiters;
 use crate::{Event, Outcome, Permit, Policy, Refusal, Snapshot, State};
 
 type Listener = Box<dyn Fn(&Breaker, &Event) + Send + Sync>;
-type DeadlineListener = Box<dyn Fn(&Breaker) + Send + Sync>;
+type Callback = Box<dyn Fn(&Breaker) + Send + Sync>;
 
 /// A circuit breaker for one upstream. Clones are cheap, and are the same breaker.
 ///
@@ -56,7 +56,8 @@ struct Shared {
     clock: Clock,
     name: Arc<str>,
     listeners: Vec<Listener>,
-    on_deadline: Option<DeadlineListener>,
+    on_deadline: Option<Callback>,
+    on_fleet_reset: Option<Callback>,
     waiters: Waiters,
     locked: Locked,
 }
@@ -329,6 +330,7 @@ impl Breaker {
             let deadline = machine.next_deadline().min(*known_deadline);
             deadline < mem::replace(known_deadline, deadline)
         });
+        let on_fleet_reset = shared.on_fleet_reset.as_ref().filter(|_| machine.take_fleet_reset());
         drop(core);
         if let Some(membership) = membership {
             (membership.waker)(self);
@@ -337,7 +339,7 @@ impl Breaker {
         if !events.is_empty() {
             shared.waiters.wake_all();
         }
-        if let Some(listener) = on_deadline {
+        for listener in on_deadline.into_iter().chain(on_fleet_reset) {
             let _ = catch_unwind(AssertUnwindSafe(|| listener(self)));
         }
         result

@@ -214,7 +214,9 @@ impl<T, B: AsRef<Breaker>> Cluster<T, B> {
     #[doc(hidden)]
     pub fn follow_reset(&self, name: &str) {
         let is_at_rest = |breaker: &Breaker| breaker.state() == State::Closed && breaker.forced().is_none();
-        self.reset_where(name, |node| node.place.is_key && !is_at_rest(node.breaker()));
+        self.reset_where(name, |node| {
+            node.place.is_key && node.breaker().name() != name && !is_at_rest(node.breaker())
+        });
     }
 
     fn reset_where(&self, name: &str, applies: impl Fn(&Node<B>) -> bool) {

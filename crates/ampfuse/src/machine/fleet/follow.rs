@@ -92,7 +92,7 @@ impl Machine {
         // A closing or reset that was made here has had its effect, and calls may have been counted since.
         let is_news = known.is_some_and(|known| view.generation > known) && (was_following || !view.is_ours);
         if is_news && view.was_reset {
-            fleet.is_isolated = false;
+            (fleet.is_isolated, fleet.was_reset) = (false, true);
             self.start_afresh(Cause::Reset);
         } else if self.phase.state() == State::Closed || fleet.is_isolated {
             // The fleet's closing changes nothing here.

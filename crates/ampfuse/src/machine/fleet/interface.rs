@@ -37,6 +37,10 @@ impl Machine {
         }
     }
 
+    pub fn take_fleet_reset(&mut self) -> bool {
+        self.fleet.as_mut().is_some_and(|fleet| std::mem::take(&mut fleet.was_reset))
+    }
+
     /// An opening of the fleet follows the policy of the node that caused it.
     pub(in crate::machine) fn recovery(&self) -> Recovery {
         let opening = self.fleet_opening().filter(|_| self.follows_fleet_opening());

@@ -34,6 +34,8 @@ pub(super) struct FleetState {
     has_own_evidence: bool,
     /// Its probe failed after another node's had succeeded, so the fleet's closing does not close it.
     is_isolated: bool,
+    /// It has followed a reset, and its owner has not been told.
+    was_reset: bool,
     lease: Option<HeldLease>,
     is_asking: bool,
     order: LatestOrder,
