@@ -49,6 +49,15 @@ fn the_gateway_answers_under_any_name_for_the_sidecar() {
 }
 
 #[test]
+fn an_answer_of_our_own_has_a_date_and_a_length_and_no_field_that_http_2_forbids() {
+    let sidecar = gateway(&dead_url(), "fallback: {body: later, headers: {Keep-Alive: timeout=5}, when: [error]}");
+    let answer = Caller::open(sidecar.port).call(to(&sidecar, "GET", "/api/"), "");
+    let seen = ["content-length", "keep-alive"].map(|name| answer.header(name));
+    assert_eq!((&*answer.text(), seen), ("later", [Some("5"), None]));
+    assert!(answer.header("date").unwrap().ends_with(" GMT"));
+}
+
+#[test]
 fn a_listed_host_is_reached_by_its_authority() {
     let origin = Origin::start(Reply::ok());
     let sidecar = forward(&origin.authority(), "");

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use ampfuse_testkit::{Conn, Gate, Origin, Reply, Server, eventually};
+use ampfuse_testkit::{Conn, Gate, Origin, Pki, Reply, Server, eventually};
 use bytes::Bytes;
 
 use crate::support::http2::Caller;
@@ -29,6 +29,8 @@ fn uploads_that_no_upstream_reads_hold_up_no_other_call() {
     assert!(origin.last().body == body);
 }
 
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
@@ -59,7 +61,7 @@ fn a_burst_of_cancels_ends_no_other_call_and_blames_nobody() {
     let gate = Gate::new();
     let (origin, sidecar) = guarded(Reply::ok().when(&gate), &format!("hang_after: 1h, {BRITTLE}"));
     let mut conn = sidecar.conn();
-    conn.send([b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frame(SETTINGS, 0, 0, &[]), get(1)].concat()).unwrap();
+    conn.send([PREFACE.to_vec(), frame(SETTINGS, 0, 0, &[]), get(1)].concat()).unwrap();
     origin.await_hits(1);
     let cancelled = |stream| [get(stream), frame(RST_STREAM, 0, stream, &8u32.to_be_bytes())].concat();
     conn.send((3..1003).step_by(2).flat_map(cancelled).collect::<Vec<_>>()).unwrap();
@@ -82,4 +84,33 @@ fn a_grpc_head_that_is_too_large_gets_a_status_with_a_message() {
         assert!(answer.header("grpc-message").unwrap().contains("64 KiB"), "{answer:?}");
     }
     assert_eq!((caller.call(request(), "").status, origin.hits()), (200, 1));
+}
+
+#[test]
+fn unread_uploads_of_tiny_frames_end_no_other_call_and_are_delivered_whole() {
+    let (pki, gate, origin) = (Pki::generate(), Gate::new(), Origin::start(Reply::ok()));
+    let (slow, opened) = (Origin::tls(pki.serving(), Reply::ok()), gate.clone());
+    let port = slow.port();
+    // No byte of an upload is asked for until the TLS handshake has ended.
+    let held = Server::start(move |conn| {
+        opened.wait();
+        relay(&conn, port)
+    });
+    let sidecar = serve(&format!(
+        "upstreams: {{held: {{url: '{}', connect_timeout: 1h, timeout: 1h, {}}}, api: {{url: '{}'}}}}",
+        held.https_url(),
+        trust(&pki),
+        origin.url()
+    ));
+    let (mut conn, body) = (sidecar.conn(), noise(30_000));
+    conn.send([PREFACE.to_vec(), frame(SETTINGS, 0, 0, &[])].concat()).unwrap();
+    for (stream, other) in (1..40).step_by(4).map(|stream| (stream, stream + 2)) {
+        let head = frame(HEADERS, 4, stream, b"\x83\x86\x01\x01a\x04\x06/held/");
+        let data = body.iter().flat_map(|byte| frame(DATA, 0, stream, &[*byte]));
+        conn.send([head, data.collect(), frame(DATA, 1, stream, &[]), get(other)].concat()).unwrap();
+        await_answer(&mut conn, other);
+    }
+    gate.open();
+    slow.await_hits(10);
+    assert!(slow.requests().iter().all(|request| request.body == body));
 }

@@ -5,6 +5,7 @@ use std::thread;
 
 use ampfuse_testkit::{Conn, Origin, Pki, Reply, Request, Server, Sidecar, eventually};
 
+use crate::support::http2::Caller;
 use crate::support::*;
 
 fn behind(handler: fn(Conn) -> io::Result<()>, keys: &str) -> (Server, Sidecar) {
@@ -33,6 +34,18 @@ fn bytes_sent_along_with_the_connect_are_forwarded_once() {
         assert_eq!(conn.rest().unwrap(), b"early late");
     }
     assert_calls(&sidecar, "2 success");
+}
+
+#[test]
+fn a_stream_of_http_2_is_a_tunnel_too() {
+    let (server, sidecar) = behind(echo, "");
+    let caller = Caller::with_window(sidecar.port, 10_000);
+    for length in [1, MIB] {
+        assert!(caller.tunnel(&server.authority(), &noise(length)).unwrap() == noise(length), "{length} bytes");
+    }
+    assert_calls(&sidecar, "2 success");
+    sidecar.force("api", "open");
+    assert_refused(&caller.call(http::Request::connect(server.authority()), ""));
 }
 
 #[test]

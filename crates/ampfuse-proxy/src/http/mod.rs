@@ -5,13 +5,14 @@ mod budget;
 mod credentials;
 mod gateway;
 mod headers;
+pub mod http2;
 mod replay;
 mod replay_buffer;
 mod request;
 
 pub use self::budget::{BUFFER_BUDGET, Reservation};
 pub use self::credentials::{is_secret_header, is_secret_value};
-pub use self::headers::{basic_credentials, prepare_response};
+pub use self::headers::{basic_credentials, leave_hop, prepare_response};
 pub use self::replay::{AttemptBody, ReplayBody};
 pub use self::request::{Addressing, ProxyRequest};
 

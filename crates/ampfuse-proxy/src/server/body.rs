@@ -12,7 +12,7 @@ use super::downstream::{DownstreamConnection, InFlightGuard};
 use crate::error::ProxyError;
 use crate::service::ResponseBody;
 
-/// A request's body, which its connection counts as unread until its end has been seen.
+/// An HTTP/1 request's body, which its connection counts as unread until its end has been seen.
 pub struct RequestBody {
     incoming: Incoming,
     unread_on: Option<Rc<DownstreamConnection>>,
@@ -61,6 +61,10 @@ impl DownstreamBody {
     #[inline]
     pub fn new(body: ResponseBody, in_flight: InFlightGuard) -> Self {
         Self { body, _in_flight: in_flight }
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.body.is_relayed()
     }
 }
 

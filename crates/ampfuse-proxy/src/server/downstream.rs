@@ -28,7 +28,7 @@ enum ShutdownSignal {
 pub struct DownstreamConnection {
     pub server: Rc<Server>,
     pub listener: ListenerId,
-    /// What this HTTP/1 connection becomes once its answer is out.
+    /// What this connection becomes once its answer is out. Over HTTP/2, the stream that was answered takes it at once.
     pub upgrade: Cell<Option<Stage>>,
     pub last: Cell<LastRequest>,
     /// Whether some answer is still to be written.
@@ -96,13 +96,13 @@ impl DownstreamConnection {
         self.task.get_or_init(|| cx.waker().clone());
     }
 
-    /// Polls hyper's `connection`, and passes the worker's signals on to it. `None` if the worker has closed it.
+    /// Polls `connection`, and passes the worker's signals on to it. `None` if the worker has closed it.
     #[inline]
     pub fn drive<C: Future>(
         &self,
         cx: &mut Context<'_>,
         mut connection: Pin<&mut C>,
-        graceful_shutdown: fn(Pin<&mut C>),
+        graceful_shutdown: impl Fn(Pin<&mut C>),
     ) -> Poll<Option<C::Output>> {
         loop {
             if let Poll::Ready(result) = connection.as_mut().poll(cx) {

@@ -9,6 +9,8 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
+use http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1::{Builder, Connection, Parts};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -16,12 +18,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tracing::debug;
 
+use super::body::RequestBody;
 use super::connection::{CLOSE_TIMEOUT, Next, Stage};
 use super::downstream::{DownstreamConnection, InFlightGuard};
 use super::request::respond;
 use super::socket::DownstreamSocket;
 use crate::error::{ErrorKind, ProxyError};
-use crate::http::{MAX_FIELDS, MAX_HEAD, answer};
+use crate::http::{MAX_FIELDS, MAX_HEAD, ProxyRequest, answer};
 use crate::net::Stream;
 
 /// As much of HTTP/2's preface as hyper must have read in order to reject it.
@@ -53,7 +56,10 @@ pub async fn serve(downstream: Rc<DownstreamConnection>, stream: Stream) -> Next
         builder.half_close(true);
         builder.serve_connection(
             TokioIo::new(DownstreamSocket::new(stream, downstream.clone())),
-            service_fn(|request| respond(InFlightGuard::new(&downstream), request)),
+            service_fn(|request: Request<Incoming>| {
+                let request = ProxyRequest::new(request.map(|body| RequestBody::new(body, &downstream)));
+                respond(InFlightGuard::new(&downstream), request)
+            }),
         )
     };
     let ended = poll_fn(|cx| match downstream.drive(cx, Pin::new(&mut connection), Connection::graceful_shutdown) {

@@ -4,27 +4,22 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, Version, header};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use http::{HeaderValue, Method, Response, Version, header};
 
-use super::body::{DownstreamBody, RequestBody};
-use super::connection::{self, Stage};
+use super::body::DownstreamBody;
+use super::connection::Stage;
 use super::downstream::{DownstreamConnection, InFlightGuard, LastRequest};
 use crate::error::ErrorKind;
 use crate::http::{MAX_HEAD, ProxyRequest, ReplayBody, answer};
-use crate::net::Stream;
 use crate::service::ResponseBody;
 
-/// Takes the request apart at once, so that the future holds it only once.
+/// It is no `async fn`, whose future would hold the request twice.
+#[inline]
 pub fn respond(
     in_flight: InFlightGuard,
-    mut request: Request<Incoming>,
+    mut request: ProxyRequest,
 ) -> impl Future<Output = Result<Response<DownstreamBody>, Infallible>> {
-    let (is_connect, is_http2) = (request.method() == Method::CONNECT, request.version() == Version::HTTP_2);
-    let upgrade = (is_connect && is_http2).then(|| hyper::upgrade::on(&mut request));
-    let mut request = ProxyRequest::new(request.map(|body| RequestBody::new(body, in_flight.downstream())));
+    let (is_connect, is_http2) = (request.method == Method::CONNECT, request.version == Version::HTTP_2);
     request.caller = Rc::<DownstreamConnection>::downgrade(in_flight.downstream());
     async move {
         let downstream = in_flight.downstream();
@@ -47,20 +42,16 @@ pub fn respond(
         downstream.last.update(|last| LastRequest { idle_timeout: response.body().idle_timeout(), ..last });
 
         let internal = internal.map(|listener| Stage::first(server, listener));
-        match (internal.or_else(|| response.body_mut().take_tunnel().map(Stage::Tunnel)), upgrade) {
-            (Some(stage), Some(upgrade)) => {
-                tokio::task::spawn_local(serve_stream(upgrade, stage, InFlightGuard::new(downstream)));
-            }
-            (Some(stage), None) => downstream.upgrade.set(Some(stage)),
-            (None, _) => {
-                let can_go_on = !is_connect && leaves_no_body_behind(&request, &response);
-                if !is_http2 && (!can_go_on || server.connections.is_draining()) {
-                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-                    downstream.last.update(|last| LastRequest { may_half_close: true, ..last });
-                }
+        if let Some(stage) = internal.or_else(|| response.body_mut().take_tunnel().map(Stage::Tunnel)) {
+            downstream.upgrade.set(Some(stage));
+        } else {
+            let can_go_on = !is_connect && leaves_no_body_behind(&request, &response);
+            if !is_http2 && (!can_go_on || server.connections.is_draining()) {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                downstream.last.update(|last| LastRequest { may_half_close: true, ..last });
             }
         }
-        // hyper leaves the body out by itself only in HTTP/1.
+        // hyper would leave the body out by itself, but h2 would not.
         if request.method == Method::HEAD
             && let Some(length) = response.body_mut().strip_body()
         {
@@ -77,10 +68,4 @@ fn leaves_no_body_behind(request: &ProxyRequest, response: &Response<ResponseBod
     }
     // An upstream that turns a request down may never read the rest of it.
     response.status().is_success() || request.body.as_ref().is_none_or(ReplayBody::has_ended)
-}
-
-/// Serves the stream of an HTTP/2 CONNECT as a connection of its own.
-async fn serve_stream(upgrade: OnUpgrade, stage: Stage, in_flight: InFlightGuard) {
-    let next = upgrade.await.ok().map(|stream| (Stream::boxed(TokioIo::new(stream)), stage));
-    connection::run(next, in_flight.downstream().server.clone(), in_flight).await;
 }

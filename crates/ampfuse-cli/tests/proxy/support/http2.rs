@@ -12,6 +12,7 @@ use hyper::client::conn::http2::{self as client, SendRequest};
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 
@@ -51,6 +52,19 @@ impl Caller {
     pub fn finish(&self, answer: Response<Incoming>) -> hyper::Result<Message> {
         let (head, body) = answer.into_parts();
         Ok(Message { status: head.status.as_u16(), ..self.wait(read(&head.headers, body))? })
+    }
+
+    /// Sends `bytes` through a tunnel to `authority`, closes its own half, and returns all that comes back.
+    pub fn tunnel(&self, authority: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        let answer = self.begin(Request::connect(authority), "").unwrap();
+        assert_eq!((answer.status().as_u16(), answer.headers().get("content-length")), (200, None));
+        self.wait(async {
+            let (mut reader, mut writer) = tokio::io::split(TokioIo::new(hyper::upgrade::on(answer).await.unwrap()));
+            let mut received = Vec::new();
+            let send = async { writer.write_all(bytes).await.and(writer.shutdown().await) };
+            tokio::try_join!(send, reader.read_to_end(&mut received)).map(|_| ())?;
+            Ok(received)
+        })
     }
 
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {

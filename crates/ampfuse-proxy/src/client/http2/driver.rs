@@ -29,7 +29,6 @@ const WIDE_STREAM_WINDOW: u32 = 1 << 20;
 const MAX_CALLS_WHEN_WIDE: usize = 4;
 static WIDE_CONNECTIONS: Semaphore = Semaphore::const_new(4);
 const SEND_BUFFER: usize = 64 << 10;
-const COMPACT_EVERY: Duration = Duration::from_millis(20);
 
 /// A connection with calls on it is checked after this much silence.
 const CHECK_AFTER: Duration = Duration::from_secs(5);
@@ -41,7 +40,6 @@ struct Driver {
     connection: Connection<UpstreamSocket, Bytes>,
     has_read: Rc<Cell<bool>>,
     wide: Option<SemaphorePermit<'static>>,
-    compacted: Instant,
 }
 
 /// Returns once the upstream's settings have come, since until then we do not know how many calls it takes.
@@ -56,7 +54,7 @@ pub async fn start(stream: Stream, shared: Rc<Shared>, origin: &str) -> Result<S
         .enable_push(false)
         .handshake(UpstreamSocket::for_http2(stream, has_read.clone()))
         .await?;
-    let mut driver = Driver { connection, has_read, wide: None, compacted: Instant::now() };
+    let mut driver = Driver { connection, has_read, wide: None };
     let ended = poll_fn(|cx| match driver.poll(cx, &shared) {
         Poll::Pending if shared.max_calls.get() == 0 => Poll::Pending,
         Poll::Pending => Poll::Ready(None),
@@ -96,10 +94,7 @@ impl Driver {
             shared.has_cut_call.set(false);
             shared.is_suspect.set(false);
             shared.heard.notify_waiters();
-            if now - self.compacted >= COMPACT_EVERY {
-                self.compacted = now;
-                shared.downloads.borrow_mut().iter_mut().for_each(|(_, received)| received.compact());
-            }
+            shared.downloads.compact_if_due(now);
         }
         result
     }

@@ -1,7 +1,4 @@
 //! An HTTP/2 connection, which many callers share and none may hold up.
-//!
-//! It uses `h2` without hyper's client around it, because it must be able to reset a stream at any time, and to see
-//! when an upload waits for room.
 
 mod download;
 mod driver;
@@ -18,17 +15,16 @@ use h2::Reason;
 use h2::client::SendRequest;
 use http::{Method, Request, Response, header};
 use http_body::Body;
-use slab::Slab;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::Instant;
 
 pub use self::download::Download;
-use self::download::Received;
 use super::body::IncomingBody;
 use super::connection::{ConnectionInfo, SendError, SendErrorKind};
 use crate::error::{ErrorKind, ProxyError};
 use crate::http::AttemptBody;
+use crate::http::http2::ReceivedBodies;
 use crate::net::Stream;
 
 /// If a call is cut short on a connection that has been silent this long, the connection may have died.
@@ -47,7 +43,7 @@ struct Shared {
     max_calls: Cell<usize>,
     /// Uploads that wait for the upstream to make room.
     blocked_uploads: Cell<usize>,
-    downloads: RefCell<Slab<Received>>,
+    downloads: Rc<ReceivedBodies>,
     /// Some answer is large enough to be slowed by its window.
     wants_wide_window: Cell<bool>,
     has_carried_grpc: Cell<bool>,
@@ -71,7 +67,7 @@ impl Http2 {
             calls: Cell::default(),
             max_calls: Cell::default(),
             blocked_uploads: Cell::default(),
-            downloads: RefCell::default(),
+            downloads: Rc::default(),
             wants_wide_window: Cell::default(),
             has_carried_grpc: Cell::default(),
             last_heard: Instant::now().into(),
