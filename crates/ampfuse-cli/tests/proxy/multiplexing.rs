@@ -114,3 +114,22 @@ fn unread_uploads_of_tiny_frames_end_no_other_call_and_are_delivered_whole() {
     slow.await_hits(10);
     assert!(slow.requests().iter().all(|request| request.body == body));
 }
+
+#[test]
+fn uploads_of_tiny_frames_that_wait_for_a_retry_end_no_other_call() {
+    let (hangs_up, origin) = (Server::start(|mut conn| conn.head().map(drop)), Origin::start(Reply::ok()));
+    let sidecar = serve(&format!(
+        "upstreams: {{held: {{url: '{}', trip: off, retry: {{intervals: [1m]}}}}, api: {{url: '{}'}}}}",
+        hangs_up.url(),
+        origin.url()
+    ));
+    let mut conn = sidecar.conn();
+    conn.send([PREFACE.to_vec(), frame(SETTINGS, 0, 0, &[])].concat()).unwrap();
+    for (failures, stream) in (1..=8).zip((1..).step_by(4)) {
+        let put = frame(HEADERS, 4, stream, b"\x02\x03PUT\x86\x01\x01a\x04\x06/held/");
+        conn.send([put, frame(DATA, 0, stream, b"x")].concat()).unwrap();
+        eventually("the attempt fails", || sidecar.calls("held", "failure") == failures);
+        conn.send([frame(DATA, 0, stream, b"x").repeat(50_000), get(stream + 2)].concat()).unwrap();
+        await_answer(&mut conn, stream + 2);
+    }
+}

@@ -49,6 +49,16 @@ fn a_stream_of_http_2_is_a_tunnel_too() {
 }
 
 #[test]
+fn over_http_2_too_an_answer_is_delivered_though_a_reset_follows_it() {
+    let turn_down = |mut conn: Conn| conn.rest().and_then(|_| conn.send(noise(30_000))).and_then(|()| conn.reset());
+    let (server, sidecar) = behind(turn_down, "");
+    let caller = Caller::open(sidecar.port);
+    for _ in 0..40 {
+        assert_eq!(caller.tunnel(&server.authority(), b"?").unwrap().len(), 30_000);
+    }
+}
+
+#[test]
 fn a_half_close_is_passed_on_and_the_whole_reply_follows() {
     let reply_at_end = |mut conn: Conn| conn.rest().and_then(|_| conn.send(noise(MIB)));
     let (server, sidecar) = behind(reply_at_end, "");

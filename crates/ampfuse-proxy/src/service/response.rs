@@ -60,7 +60,7 @@ impl Body for ResponseBody {
             _ => None,
         };
         if self.is_end_stream() {
-            // hyper keeps a body until an HTTP/2 caller has made room for its last frame, which must not hold the slot.
+            // A body is kept until an HTTP/2 caller has made room for its last frame, which must not hold the slot.
             *self = Self::EMPTY;
         }
         Poll::Ready(next)

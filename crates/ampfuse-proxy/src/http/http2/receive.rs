@@ -33,7 +33,7 @@ impl ReceivedBodies {
             Some(headers) => headers.get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok()),
             None => Some(0),
         };
-        let key = self.streams.borrow_mut().insert(Received { stream, compacted: VecDeque::new(), is_awaited: false });
+        let key = self.streams.borrow_mut().insert(Received { stream, compacted: VecDeque::new(), reader: None });
         ReceivedBody { bodies: self.clone(), key, length, read: 0 }
     }
 
@@ -53,16 +53,14 @@ struct Received {
     stream: RecvStream,
     /// Taken from the stream by [`Self::compact`]. It still counts against the stream's window.
     compacted: VecDeque<BytesMut>,
-    /// The reader is waiting, and h2 holds its waker.
-    is_awaited: bool,
+    /// The task that waits to read. h2 holds one waker, so compacting must not put another in its place.
+    reader: Option<Waker>,
 }
 
 impl Received {
     fn compact(&mut self) {
-        let mut cx = Context::from_waker(Waker::noop());
-        while !self.is_awaited
-            && let Poll::Ready(Some(Ok(data))) = self.stream.poll_data(&mut cx)
-        {
+        let mut cx = Context::from_waker(self.reader.as_ref().unwrap_or(Waker::noop()));
+        while let Poll::Ready(Some(Ok(data))) = self.stream.poll_data(&mut cx) {
             match self.compacted.back_mut() {
                 Some(last) if last.len() + data.len() <= MAX_JOINED => last.extend_from_slice(&data),
                 _ => self.compacted.push_back(data[..].into()),
@@ -104,7 +102,7 @@ impl Body for ReceivedBody {
         let Self { bodies, key, read, .. } = self.get_mut();
         let received = &mut bodies.streams.borrow_mut()[*key];
         let frame = received.poll_frame(cx);
-        received.is_awaited = frame.is_pending();
+        received.reader = frame.is_pending().then(|| cx.waker().clone());
         let frame = ready!(frame)?;
         *read += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
         Poll::Ready(frame.map(Ok))

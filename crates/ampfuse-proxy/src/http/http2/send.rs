@@ -8,6 +8,9 @@ use bytes::Bytes;
 use h2::{Reason, SendStream};
 use http_body::{Body, Frame};
 
+/// A smaller piece is copied, since many of them may be queued, and each would keep the buffer that it was read into.
+const MIN_SHARED: usize = 4 << 10;
+
 /// Ends with the body or with the stream. If the body breaks off, the stream is reset with `if_broken`.
 ///
 /// `on_piece` is told, for each piece, whether it has to wait for room.
@@ -38,7 +41,9 @@ pub fn send_body(
             on_piece(room.is_pending());
             let room = ready!(room)?;
             let is_last = room == piece.len() && body.is_end_stream();
-            stream.send_data(piece.split_to(room), is_last)?;
+            let part = piece.split_to(room);
+            let part = if room < MIN_SHARED && !is_last { Bytes::copy_from_slice(&part) } else { part };
+            stream.send_data(part, is_last)?;
             if is_last {
                 break;
             }

@@ -12,7 +12,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::ReceivedBody;
 use super::send::poll_room;
 
-/// Dropping it before it has been shut down resets the stream.
 pub struct TunnelStream {
     received: ReceivedBody,
     unread: Bytes,
@@ -22,6 +21,18 @@ pub struct TunnelStream {
 impl TunnelStream {
     pub fn new(received: ReceivedBody, sender: SendStream<Bytes>) -> Self {
         Self { received, unread: Bytes::new(), sender }
+    }
+
+    fn close_our_half(&mut self) {
+        // This fails only if it is closed already.
+        let _ = self.sender.send_data(Bytes::new(), true);
+    }
+}
+
+impl Drop for TunnelStream {
+    /// h2 would cancel a stream that is still open, and discard what has been written to it.
+    fn drop(&mut self) {
+        self.close_our_half();
     }
 }
 
@@ -58,8 +69,7 @@ impl AsyncWrite for TunnelStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // This fails only if our half is closed already.
-        let _ = self.sender.send_data(Bytes::new(), true);
+        self.close_our_half();
         Poll::Ready(Ok(()))
     }
 }
