@@ -28,7 +28,7 @@ mod verify;
 
 pub use ampfuse::go_duration as duration;
 
-pub use self::address::parse_address;
+pub use self::address::{is_loopback, parse_address, parse_ip};
 pub use self::args::{AdminAddress, Overrides, Source};
 pub use self::document::read_text;
 pub use self::host::{HostPattern, HostTable, canonical_host};

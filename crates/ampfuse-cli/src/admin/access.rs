@@ -2,10 +2,9 @@
 //!
 //! Both rules read the configuration in effect, so a reload changes the token at once.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use ampfuse_config::{Secret, canonical_host};
+use ampfuse_config::{Secret, canonical_host, parse_ip};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -65,9 +64,9 @@ fn is_local(headers: &HeaderMap) -> Result<(), &'static str> {
 
 fn is_loopback(host: &str) -> bool {
     let host = canonical_host(host);
-    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback(),
-        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    match parse_ip(&host) {
+        Some(address) => address.to_canonical().is_loopback(),
+        None => host == "localhost" || host.ends_with(".localhost"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ampfuse_config::Config;
+use ampfuse_config::{Config, is_loopback};
 use anyhow::bail;
 
 /// How a client on this machine reaches a listener.
@@ -42,7 +42,7 @@ impl Listeners {
 
     /// Gives `config` these listeners, unless that would leave the admin API open to the network.
     pub fn apply_to(&self, config: &mut Config) -> anyhow::Result<()> {
-        if let Some(admin) = self.admin.filter(|admin| !admin.ip().to_canonical().is_loopback())
+        if let Some(admin) = self.admin.filter(|&admin| !is_loopback(admin))
             && config.admin_token.is_none()
         {
             bail!("admin_token is required for as long as the admin API is on {admin}, which is until a restart");

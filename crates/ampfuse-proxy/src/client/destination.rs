@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ampfuse_config::parse_ip;
 use anyhow::Context;
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Request, Uri, header};
@@ -46,7 +47,7 @@ impl Destination {
         }
         let mut origin = Origin::new(authority.host(), port, is_secure, transport);
         origin.is_direct = !transport.has_proxy_for(url);
-        let is_literal = origin.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let is_literal = parse_ip(origin.host()).is_some();
         Ok(Self {
             history: (!is_literal).then(Arc::default),
             credentials: basic_credentials(url),

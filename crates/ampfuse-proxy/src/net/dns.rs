@@ -7,6 +7,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use ampfuse_config::parse_ip;
 use ampfuse_http::internal::is_exhaustion;
 use foldhash::HashMap;
 use futures_util::future::{BoxFuture, FutureExt, Shared, ready};
@@ -103,7 +104,7 @@ pub fn loopback_or_literal(host: &str, port: u16) -> Option<Vec<SocketAddr>> {
     if host == "localhost" || host.ends_with(".localhost") {
         return Some(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]);
     }
-    host.trim_matches(['[', ']']).parse().ok().map(|ip| vec![SocketAddr::new(ip, port)])
+    parse_ip(host).map(|ip| vec![SocketAddr::new(ip, port)])
 }
 
 #[cfg(test)]
